@@ -1,0 +1,3 @@
+"""Retinal vessel segmentation for fundus photographs."""
+
+__version__ = "0.1.0"

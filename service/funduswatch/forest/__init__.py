@@ -1,0 +1,1 @@
+"""Model files and compiled forest kernels. Nothing here knows about eyes."""

@@ -1,0 +1,1 @@
+"""The field of view and the vessel segmentation methods: arrays in, arrays out."""

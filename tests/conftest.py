@@ -1,0 +1,22 @@
+import os
+from pathlib import Path
+
+import pytest
+import skimage.data
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public data sets, with `manifest.csv` at its top."""
+    folder = os.environ.get("FUNDUS_TEST_DATA")
+    if not folder:
+        pytest.skip("needs the public data sets: set FUNDUS_TEST_DATA to their folder")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def retina():
+    """scikit-image's CC0 fundus photograph: 1411 x 1411 x 3, uint8, read-only."""
+    pixels = skimage.data.retina()
+    pixels.flags.writeable = False
+    return pixels
