@@ -1,0 +1,60 @@
+"""The list of commands, and the one place where an error becomes a message."""
+
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from funduswatch import __version__
+from funduswatch.errors import FunduswatchError
+
+IMAGES = "Images"
+RECORDS = "Records"
+MODELS = "Models"
+OPERATIONS = "Operations"
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FunduswatchError as error:
+            message = str(error)
+        except OSError as error:
+            # What the daemon prints is a log, where a file's name must not appear.
+            if isinstance(error, BrokenPipeError) or ctx.invoked_subcommand == "serve":
+                raise
+            message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        typer.echo(f"Error: {message}", err=True)
+        raise typer.Exit(1)
+
+
+# Rich's tracebacks are off because they can show variables, and so patients' names.
+app = typer.Typer(
+    cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"funduswatch {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Segment the retinal vessels in fundus photographs as they arrive in a folder."""
+
+
+# Images
+
+# Records
+
+# Models
+
+# Operations

@@ -1,0 +1,164 @@
+"""Settings: a TOML file, overridden by `FUNDUSWATCH_*` variables, overridden by flags."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from pydantic import ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+)
+from pydantic_settings import SettingsError as VariableError
+
+from funduswatch.errors import RefusedError
+
+SYSTEM_CONFIG = Path("/etc/funduswatch/funduswatch.toml")
+PREFIX = "FUNDUSWATCH_"
+ROOT_FOLDERS = ("incoming", "outbox", "state")
+
+
+class SettingsError(RefusedError):
+    """A setting is unknown or has a value that cannot be used."""
+
+
+class Settings(BaseSettings):
+    """Every setting. `config/funduswatch.toml` explains each one and shows its default."""
+
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_ignore_empty=True, extra="forbid", frozen=True, allow_inf_nan=False
+    )
+
+    # Folders
+    incoming: Path = Path("/srv/funduswatch/incoming")
+    outbox: Path = Path("/srv/funduswatch/outbox")
+    state: Path = Path("/var/lib/funduswatch")
+
+    # Intake and workers
+
+    # Analysis
+
+    # Cluster
+
+    # Logs
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "json", "console"] = "auto"
+
+    @property
+    def database(self) -> Path:
+        return self.state / "funduswatch.db"
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """Only arguments count: `load_settings` merges the sources, to name the one at fault."""
+        return (init_settings,)
+
+
+def load_settings(config: Path | None = None, root: Path | None = None, **flags: Any) -> Settings:
+    """Merge the file, the environment and the flags. A flag that is None was not given.
+
+    With neither a file nor a root, the installed service's file is read if there is one.
+    """
+    variables = _read_variables()
+    if config is None and os.environ.get(f"{PREFIX}CONFIG"):
+        config = Path(os.environ[f"{PREFIX}CONFIG"])
+    if config is None and root is None and "root" not in variables and SYSTEM_CONFIG.exists():
+        config = SYSTEM_CONFIG
+
+    given = {key: value for key, value in {"root": root, **flags}.items() if value is not None}
+    layers = [("the environment", variables, Path()), ("the command line", given, Path())]
+    if config is not None:
+        layers.insert(0, (str(config), _read_file(config), config.parent))
+
+    values: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    for origin, layer, base in layers:
+        placed = _place_paths(layer, base, origin)
+        values |= placed
+        origins |= dict.fromkeys(placed, origin)
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        raise SettingsError(_explain(error, origins)) from None
+
+
+def _read_file(config: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(config.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SettingsError(f"Cannot read the settings in {config}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"{config} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{config} is not valid TOML: {error}.") from None
+    _refuse_unknown(values, ["root", *Settings.model_fields], str(config))
+    return values
+
+
+def _read_variables() -> dict[str, Any]:
+    known = [PREFIX + key.upper() for key in ("config", "root", *Settings.model_fields)]
+    ours = [name for name in os.environ if name.startswith(PREFIX)]
+    _refuse_unknown(ours, known, "the environment")
+    try:
+        values = EnvSettingsSource(Settings)()
+    except VariableError as error:
+        raise SettingsError(f"A {PREFIX}* list or table must be JSON: {error}.") from None
+    if root := os.environ.get(f"{PREFIX}ROOT"):
+        values["root"] = root
+    return values
+
+
+def _refuse_unknown(keys: Iterable[str], known: list[str], origin: str) -> None:
+    problems = []
+    for key in keys:
+        if key not in known:
+            hint = "".join(
+                f" Did you mean {near}?" for near in difflib.get_close_matches(key, known, n=1)
+            )
+            problems.append(f"Unknown setting {key!r} in {origin}.{hint}")
+    if problems:
+        raise SettingsError("\n".join(problems))
+
+
+def _place_paths(layer: Mapping[str, Any], base: Path, origin: str) -> dict[str, Any]:
+    """Make one source's paths absolute, and turn its `root` into the folders it leaves unset."""
+    values = dict(layer)
+    for key, value in layer.items():
+        if _is_path(key):
+            if not isinstance(value, str | Path) or not str(value).strip():
+                raise SettingsError(f"Setting {key} in {origin}: must be a path, not {value!r}.")
+            # Not resolve(): that would touch the share, and a hung share blocks.
+            values[key] = Path(os.path.abspath(base / Path(value).expanduser()))  # noqa: PTH100
+    if root := values.pop("root", None):
+        return {name: root / name for name in ROOT_FOLDERS} | values
+    return values
+
+
+def _is_path(key: str) -> bool:
+    field = Settings.model_fields.get(key)
+    kind = field.annotation if field else None
+    return key == "root" or Path in (kind, *get_args(kind))
+
+
+def _explain(error: ValidationError, origins: Mapping[str, str]) -> str:
+    lines = []
+    for problem in error.errors():
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["loc"]:
+            key = ".".join(map(str, problem["loc"]))
+            origin = origins.get(str(problem["loc"][0]), "the defaults")
+            message = f"Setting {key} = {problem['input']!r} in {origin}: {message}."
+        lines.append(message)
+    return "\n".join(lines)
