@@ -5,9 +5,9 @@ import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import ValidationError
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
@@ -20,7 +20,14 @@ from funduswatch.errors import RefusedError
 
 SYSTEM_CONFIG = Path("/etc/funduswatch/funduswatch.toml")
 PREFIX = "FUNDUSWATCH_"
-ROOT_FOLDERS = ("incoming", "outbox", "state")
+_BELOW_ROOT = {
+    "incoming": "incoming",
+    "outbox": "outbox",
+    "state": "state",
+    "backup_folder": "backups",
+}
+
+AccountName = Annotated[str, Field(pattern=r"^\w[\w.@-]*$")]
 
 
 class SettingsError(RefusedError):
@@ -45,6 +52,26 @@ class Settings(BaseSettings):
 
     # Cluster
 
+    # Accounts
+    service_user: AccountName = "funduswatch"
+    staff_group: AccountName | None = None
+    auditor_group: AccountName = "funduswatch-audit"
+
+    # Monitoring, backup and retention
+    metrics_file: Path | None = None
+    backlog_warning_minutes: PositiveFloat = 60
+    backup_folder: Path = Path("/var/backups/funduswatch")
+    backups_kept: PositiveInt = 7
+    keep_originals_days: PositiveInt | None = None
+    keep_results_days: PositiveInt | None = None
+    keep_identities_days: PositiveInt | None = None
+
+    # Review page
+    review_address: str = "127.0.0.1"
+    review_port: Annotated[int, Field(ge=0, le=65535)] = 8750
+    review_hosts: tuple[str, ...] = ()
+    review_needs_token: bool = True
+
     # Logs
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "console"] = "auto"
@@ -52,6 +79,10 @@ class Settings(BaseSettings):
     @property
     def database(self) -> Path:
         return self.state / "funduswatch.db"
+
+    @property
+    def review_token_file(self) -> Path:
+        return self.state / "review" / "token"
 
     @classmethod
     def settings_customise_sources(
@@ -142,7 +173,7 @@ def _place_paths(layer: Mapping[str, Any], base: Path, origin: str) -> dict[str,
             # Not resolve(): that would touch the share, and a hung share blocks.
             values[key] = Path(os.path.abspath(base / Path(value).expanduser()))  # noqa: PTH100
     if root := values.pop("root", None):
-        return {name: root / name for name in ROOT_FOLDERS} | values
+        return {key: root / name for key, name in _BELOW_ROOT.items()} | values
     return values
 
 

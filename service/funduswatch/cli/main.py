@@ -1,17 +1,21 @@
 """The list of commands, and the one place where an error becomes a message."""
 
+import os
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from funduswatch import __version__
+from funduswatch.cli import install
 from funduswatch.errors import FunduswatchError
 
 IMAGES = "Images"
 RECORDS = "Records"
 MODELS = "Models"
 OPERATIONS = "Operations"
+
+_SERVICE_CACHE = "/var/cache/funduswatch"
 
 
 class _Commands(TyperGroup):
@@ -49,6 +53,9 @@ def main(
     ] = False,
 ) -> None:
     """Segment the retinal vessels in fundus photographs as they arrive in a folder."""
+    # The service's user has no home, so its commands share the unit's compiled kernels.
+    if os.geteuid() != 0 and os.access(_SERVICE_CACHE, os.W_OK):
+        os.environ.setdefault("NUMBA_CACHE_DIR", _SERVICE_CACHE)
 
 
 # Images
@@ -58,3 +65,4 @@ def main(
 # Models
 
 # Operations
+app.command(rich_help_panel=OPERATIONS)(install.install)

@@ -1,0 +1,1 @@
+"""What an administrator does around the service: install, check, back up and erase."""

@@ -1,0 +1,179 @@
+"""Sets a machine up to run the service: accounts, folders, settings and units."""
+
+import grp
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from funduswatch.errors import RefusedError
+from funduswatch.operations.units import Program, render_config, render_units
+from funduswatch.packaged import packaged_folder
+from funduswatch.settings import SYSTEM_CONFIG, Settings, load_settings
+
+UNIT_FOLDER = Path("/etc/systemd/system")
+_SHARE_TIMEOUT_S = 30
+
+
+def site_settings(flags: Mapping[str, object]) -> tuple[Settings, str]:
+    """The installed settings with the flags applied, and the file that says the same."""
+    base = (
+        SYSTEM_CONFIG if SYSTEM_CONFIG.exists() else packaged_folder("config") / SYSTEM_CONFIG.name
+    )
+    settings = load_settings(base, None, **flags)
+    if settings.staff_group is None:
+        raise RefusedError("Say which group may read the results: --staff-group GROUP.")
+    chosen = {key: getattr(settings, key) for key in flags}
+    return settings, render_config(base.read_text(encoding="utf-8-sig"), chosen)
+
+
+def write_files(settings: Settings, config_text: str, units: Path, config: Path) -> Iterator[str]:
+    """Write the units into the folder `units`, and the settings to `config`."""
+    rendered = render_units(settings, _this_program())
+    files = {config: config_text} | {units / name: text for name, text in rendered.items()}
+    for path, text in files.items():
+        _make_folders(path.parent)
+        is_new = not path.exists()
+        path.write_text(text, encoding="utf-8")
+        if is_new:
+            path.chmod(0o644)
+    yield f"Wrote {config}"
+    yield f"Wrote {len(rendered)} unit files in {units}"
+
+
+def install(settings: Settings, config_text: str) -> Iterator[str]:
+    """Do the whole set-up, and tell each step. Running it again changes only what differs."""
+    if os.geteuid() != 0:
+        raise RefusedError("Run this as root, or use --write-to DIR to see the files only.")
+    staff = str(settings.staff_group)
+    if not _group_exists(staff):
+        raise RefusedError(f"There is no group {staff!r}. Create it with: groupadd {staff}")
+    yield from _create_accounts(settings)
+    yield from _create_folders(settings, staff)
+    if problems := list(_access_problems(settings, staff)):
+        raise RefusedError(
+            "\n".join([*problems, "No unit was written. Mend this and run it again."])
+        )
+    yield f"Checked that {settings.service_user} can run the program and reach the folders"
+    yield from write_files(settings, config_text, UNIT_FOLDER, SYSTEM_CONFIG)
+
+
+def _this_program() -> Program:
+    package = Path(__file__).parents[1]
+    folders = {Path(sys.prefix), Path(sys.base_prefix), packaged_folder("config").parent, package}
+    outermost = {path for path in folders if not folders.intersection(path.parents)}
+    return Program(Path(sysconfig.get_path("scripts"), "funduswatch"), tuple(sorted(outermost)))
+
+
+def _group_exists(name: str) -> bool:
+    try:
+        grp.getgrnam(name)
+    except KeyError:
+        return False
+    return True
+
+
+def _create_accounts(settings: Settings) -> Iterator[str]:
+    user = settings.service_user
+    if not _group_exists(settings.auditor_group):
+        _run("groupadd", "--system", settings.auditor_group)
+        yield f"Created the group {settings.auditor_group}, whose members may read the records"
+    try:
+        pwd.getpwnam(user)
+    except KeyError:
+        group = f"--gid={user}" if _group_exists(user) else "--user-group"
+        _run("useradd", "--system", group, "--home-dir=/nonexistent", "--shell=/bin/false", user)
+        yield f"Created the user {user}"
+
+
+def _run(*command: str) -> None:
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RefusedError(f"{' '.join(command)} failed: {done.stderr.strip()}")
+
+
+def _create_folders(settings: Settings, staff: str) -> Iterator[str]:
+    user, auditors = settings.service_user, settings.auditor_group
+    state = settings.state
+    if state.is_dir() and any(state.iterdir()) and not _is_state_folder(settings):
+        raise RefusedError(f"{state} holds other files. Give --state a folder of its own.")
+    # Auditors may pass through the state folder to the database, but not list it. Its setgid bit
+    # gives their group to the files that SQLite keeps beside the database.
+    ours = {state: (auditors, 0o2710), settings.review_token_file.parent: (auditors, 0o700)}
+    sites = {
+        settings.incoming: (staff, 0o2770),
+        settings.outbox: (staff, 0o2750),
+        settings.backup_folder: (staff, 0o700),
+    }
+    for folder, (group, mode) in (ours | sites).items():
+        is_new = not folder.exists()
+        if is_new:
+            _make_folders(folder)
+            yield f"Created {folder}"
+        if is_new or folder in ours:
+            shutil.chown(folder, user, group)
+            folder.chmod(mode)
+    for path in state.glob(f"{settings.database.name}*"):
+        shutil.chown(path, user, auditors)
+        path.chmod(0o640)
+
+
+def _is_state_folder(settings: Settings) -> bool:
+    ours = {settings.review_token_file.parent.name, "lost+found"}
+    return settings.database.exists() or {path.name for path in settings.state.iterdir()} <= ours
+
+
+def _make_folders(folder: Path) -> None:
+    """Create the folder and its parents so that anyone can pass, whatever root's umask is."""
+    for path in [*reversed(folder.parents), folder]:
+        if not path.exists():
+            path.mkdir()
+            path.chmod(0o755)
+
+
+def _access_problems(settings: Settings, staff: str) -> Iterator[str]:
+    """Try each access as the service's user, since mounts and ACLs overrule the mode bits."""
+    user = settings.service_user
+    gid = grp.getgrnam(staff).gr_gid
+
+    def succeeds(*command: str | Path) -> bool:
+        try:
+            done = subprocess.run(
+                command,
+                user=user,
+                group=gid,
+                extra_groups=os.getgrouplist(user, gid),
+                cwd="/",
+                capture_output=True,
+                timeout=_SHARE_TIMEOUT_S,
+                check=False,
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return False
+        return done.returncode == 0
+
+    program = _this_program()
+    if not succeeds(program.command, "--version"):
+        yield (
+            f"{user} cannot run {program.command}. Install funduswatch where every user can read "
+            f"it, such as /opt/funduswatch, with the system's Python (this is {sys.base_prefix})."
+        )
+    needs = [
+        (settings.incoming, "-r", "read", "g+rx"),
+        (settings.outbox, "-w", "write to", "g+rwx"),
+        (settings.state, "-w", "write to", None),
+        (settings.backup_folder, "-w", "write to", None),
+    ]
+    if settings.metrics_file:
+        needs.append((settings.metrics_file.parent, "-w", "write to", "g+rwx"))
+    for folder, test, verb, mode in needs:
+        closed = [path for path in reversed(folder.parents) if not succeeds("test", "-x", path)]
+        if closed:
+            yield f"{user} cannot reach {folder}, because it may not enter {closed[0]}."
+        elif not succeeds("test", "-d", folder, "-a", "-x", folder, "-a", test, folder):
+            remedy = f"chgrp {staff} DIR; chmod {mode} DIR" if mode else f"chown {user} DIR"
+            yield f"{user} cannot {verb} {folder}. Try `{remedy}`, or a mount's uid= and gid=."

@@ -1,0 +1,85 @@
+"""The text of a site's systemd units and settings file, made from the packaged ones."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from funduswatch.packaged import packaged_folder
+from funduswatch.settings import Settings, SettingsError
+
+MAIN_UNIT = "funduswatch.service"
+_PACKAGED_PROGRAM = "/opt/funduswatch/bin/funduswatch"
+_SANDBOX_HEADING = "# Sandbox."
+# ProtectHome= and PrivateTmp= replace these with empty folders.
+_HIDDEN = tuple(map(Path, ["/home", "/root", "/run/user", "/tmp", "/var/tmp"]))
+
+
+@dataclass(frozen=True)
+class Program:
+    """The installed command, and the folders that hold it, its libraries and its Python."""
+
+    command: Path
+    folders: tuple[Path, ...]
+
+
+def render_units(settings: Settings, program: Program) -> dict[str, str]:
+    """Each file for the system's unit folder, by its name there."""
+    folder = packaged_folder("systemd")
+    units = {path.name: path.read_text() for path in sorted(folder.glob("funduswatch*"))}
+    sandbox = units[MAIN_UNIT][units[MAIN_UNIT].index(_SANDBOX_HEADING) :]
+    readable = [*program.folders, settings.incoming, settings.outbox, settings.state]
+
+    for name, writable in _writable_folders(settings).items():
+        text = units[name] if name == MAIN_UNIT else f"{units[name]}\n{sandbox}"
+        text = text.replace(_PACKAGED_PROGRAM, _quote(program.command))
+        # "-" lets a unit start while a share is down.
+        text = _set_line(text, "ReadWritePaths=", " ".join(_quote(p, "-") for p in writable))
+        text += _unhide("BindPaths", writable)
+        text += _unhide("BindReadOnlyPaths", (path for path in readable if path not in writable))
+        units[name] = text
+    for name, text in units.items():
+        text = _set_line(text, "User=", settings.service_user)
+        units[name] = _set_line(text, "Group=", settings.staff_group or settings.service_user)
+    return units
+
+
+def render_config(text: str, values: Mapping[str, object]) -> str:
+    """The settings file `text` with these keys set, in place where it already mentions them."""
+    for key, value in values.items():
+        line = f"{key} = {json.dumps(str(value), ensure_ascii=False)}"
+        found = re.search(rf"(?m)^[ \t]*{key}[ \t]*=.*$", text) or re.search(
+            rf"(?m)^#{key} =.*$", text
+        )
+        text = text[: found.start()] + line + text[found.end() :] if found else f"{line}\n{text}"
+    return text
+
+
+def _writable_folders(settings: Settings) -> dict[str, list[Path]]:
+    metrics = [settings.metrics_file.parent] if settings.metrics_file else []
+    return {
+        MAIN_UNIT: [settings.state, settings.outbox],
+        "funduswatch-retention.service": [settings.state, settings.outbox],
+        "funduswatch-backup.service": [settings.state, settings.backup_folder],
+        "funduswatch-health.service": metrics,
+        "funduswatch-review.service": [settings.review_token_file.parent],
+    }
+
+
+def _unhide(directive: str, folders: Iterable[Path]) -> str:
+    hidden = {path for path in folders if any(map(path.is_relative_to, _HIDDEN))}
+    return "".join(f"{directive}={_quote(path, '-')}\n" for path in sorted(hidden))
+
+
+def _set_line(text: str, key: str, value: str) -> str:
+    return re.sub(rf"(?m)^{key}.*$", lambda _: key + value, text)
+
+
+def _quote(path: Path, prefix: str = "") -> str:
+    if not str(path).isprintable() or set(str(path)) & set('"\\'):
+        raise SettingsError(
+            f"A systemd unit cannot name {str(path)!r}. "
+            "Use a folder without quotation marks, backslashes or control characters."
+        )
+    return '"' + prefix + str(path).replace("%", "%%") + '"'

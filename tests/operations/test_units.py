@@ -1,0 +1,69 @@
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from funduswatch.operations.units import Program, render_config, render_units
+from funduswatch.settings import Settings, SettingsError
+from tests.support.machine import need
+
+PROGRAM = Program(Path(sys.executable), (Path("/opt/funduswatch"),))
+SITE = Settings(
+    incoming=Path("/home/camera/Bilder für 100%"),
+    outbox=Path("/mnt/eye clinic/results"),
+    staff_group="eyes",
+)
+
+
+@pytest.fixture
+def units(tmp_path):
+    need("systemd-analyze")
+    for name, text in render_units(SITE, PROGRAM).items():
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def analyze(*arguments):
+    return subprocess.run(["systemd-analyze", *arguments], capture_output=True, text=True)
+
+
+def test_systemd_accepts_every_unit(units):
+    done = analyze("verify", "--recursive-errors=no", *units.iterdir())
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_the_check_notices_a_misspelt_key(units):
+    unit = units / "funduswatch.service"
+    unit.write_text(unit.read_text().replace("ProtectSystem", "ProtectSystm"))
+    assert analyze("verify", "--recursive-errors=no", unit).returncode != 0
+
+
+@pytest.mark.parametrize("unit", ["", "-review", "-backup", "-health", "-retention"])
+def test_security_score_is_two_or_lower(units, unit):
+    report = analyze("security", "--offline=true", units / f"funduswatch{unit}.service").stdout
+    assert float(re.search(r"exposure level for \S+: ([\d.]+)", report)[1]) <= 2.0
+
+
+def test_daemon_may_write_its_folders_and_only_read_a_share_in_home():
+    lines = render_units(SITE, PROGRAM)["funduswatch.service"].splitlines()
+    assert 'ReadWritePaths="-/var/lib/funduswatch" "-/mnt/eye clinic/results"' in lines
+    assert 'BindReadOnlyPaths="-/home/camera/Bilder für 100%%"' in lines
+    assert {"Group=eyes", "PrivateNetwork=yes", "Type=notify"} <= set(lines)
+
+
+def test_folder_name_cannot_add_a_line_to_a_unit():
+    with pytest.raises(SettingsError, match="cannot name"):
+        render_units(Settings(outbox=Path("/a\nUser=root")), PROGRAM)
+
+
+@settings(derandomize=True, max_examples=50)
+@given(st.text(st.characters(exclude_categories=["Cs", "Cc"])))
+def test_any_folder_name_survives_in_the_settings_file(name):
+    before = '# note\n#state = "/a"\nworkers = 2\n  outbox="/b"\n'
+    after = render_config(before, {"state": name, "outbox": name, "incoming": name})
+    assert tomllib.loads(after) == {"state": name, "outbox": name, "incoming": name, "workers": 2}
