@@ -47,6 +47,17 @@ class Settings(BaseSettings):
     state: Path = Path("/var/lib/funduswatch")
 
     # Intake and workers
+    processed: Path | None = None
+    settle_seconds: float = Field(default=1.0, ge=0)
+    scan_seconds: float = Field(default=2.0, gt=0)
+    incomplete_seconds: float = Field(default=600.0, gt=0)
+    stall_seconds: float = Field(default=20.0, gt=0)
+    min_free_mb: int = Field(default=1024, ge=0)
+    workers: int = Field(default=0, ge=0, le=256)
+    job_seconds: float = Field(default=120.0, gt=0)
+    worker_memory_mb: int = Field(default=4096, ge=256)
+    max_attempts: int = Field(default=3, ge=1, le=20)
+    retry_seconds: float = Field(default=5.0, ge=0, le=3600)
 
     # Analysis
 

@@ -1,0 +1,1 @@
+"""The state folder: the database, the originals and the models. Only this package knows SQL."""

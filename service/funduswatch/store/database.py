@@ -1,0 +1,137 @@
+"""Opening the database, and its two kinds of transaction."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Literal, Self
+
+from sqlalchemy import Connection, QueuePool, create_engine
+from sqlalchemy.exc import DatabaseError
+
+from funduswatch.errors import PassingError, RefusedError
+from funduswatch.logs import name_exception
+from funduswatch.store import upgrade
+from funduswatch.store.layout import Layout
+
+BUSY_SECONDS = 30
+_PASSING = ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")
+
+
+class StoreUnavailableError(PassingError):
+    """The database is locked, full or out of reach."""
+
+
+class Database:
+    """The database of one state folder. Threads may share it.
+
+    `read` never changes the folder. `write` needs an existing database, and `create` makes one if
+    there is none; both bring its schema up to date.
+    """
+
+    def __init__(self, state: Path, access: Literal["read", "write", "create"] = "write") -> None:
+        self.layout = Layout(state)
+        self._writable = access != "read"
+        # SQLite's own wait for the lock is a sleep and retry, which is slow and unfair to threads.
+        self._writer = threading.Lock()
+        if access == "create":
+            self._create()
+        elif not self.layout.database.exists():
+            raise RefusedError(
+                f"There is no database in {state}. Check --root or --config, "
+                "or start the service once."
+            )
+        self.engine = create_engine(
+            "sqlite://",
+            creator=lambda: self._connect(self._writable),
+            poolclass=QueuePool,
+            pool_size=8,
+            max_overflow=-1,
+            pool_use_lifo=True,
+            hide_parameters=True,
+        )
+        try:
+            self._bring_up_to_date()
+        except BaseException:
+            self.close()
+            raise
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """One consistent view of the records. It blocks nobody."""
+        with self._transaction("BEGIN") as connection:
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """The only writer until the block ends. The commit is on the disk when it returns."""
+        with self._writer, self._transaction("BEGIN IMMEDIATE") as connection:
+            yield connection
+
+    def close(self) -> None:
+        self.engine.dispose()
+        if self._writable:
+            # The last writer removes the -wal and -shm files, without which somebody who may only
+            # read cannot open the database. A read-only connection makes them and leaves them.
+            with suppress(sqlite3.Error), closing(self._connect(writable=False)) as reader:
+                reader.execute("SELECT count(*) FROM sqlite_master").fetchall()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def _create(self) -> None:
+        self.layout.state.mkdir(0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            os.close(os.open(self.layout.database, os.O_CREAT | os.O_EXCL, 0o640))
+            self.layout.hand_over(self.layout.database)
+
+    def _connect(self, writable: bool) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            f"{self.layout.database.absolute().as_uri()}?mode={'rw' if writable else 'ro'}",
+            uri=True,
+            timeout=BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        if writable:
+            connection.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
+                "PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 16777216;"
+            )
+        return connection
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[Connection]:
+        try:
+            with self.engine.begin() as connection:
+                connection.exec_driver_sql(begin)
+                yield connection
+        except DatabaseError as error:
+            code = getattr(error.orig, "sqlite_errorname", "")
+            if code.startswith(_PASSING):
+                raise StoreUnavailableError(
+                    f"The database in {self.layout.state} cannot be used at the moment "
+                    f"({name_exception(error)}). Check the free space and the permissions."
+                ) from error
+            if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                raise RefusedError(
+                    f"{self.layout.database} is damaged. Restore it from a backup."
+                ) from error
+            raise
+
+    def _bring_up_to_date(self) -> None:
+        with self.read() as connection:
+            if upgrade.is_current(connection):
+                return
+        if not self._writable:
+            raise RefusedError(
+                "The database is from an earlier release. Start the service once to upgrade it."
+            )
+        with self.write() as connection:
+            if not upgrade.is_current(connection):
+                upgrade.migrate(connection, self.layout)
