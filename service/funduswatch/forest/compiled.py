@@ -1,0 +1,18 @@
+"""The one way in which the project compiles a hot loop."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile for this CPU on first use, and cache on disk. Nothing checks a kernel's indices."""
+    return cast("_Function", numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def inline(function: _Function) -> _Function:
+    """Compile a small function into each kernel that calls it."""
+    return cast("_Function", numba.njit(inline="always", error_model="numpy")(function))

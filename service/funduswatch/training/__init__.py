@@ -1,0 +1,1 @@
+"""Fit models on labelled photographs, and score them."""

@@ -1,0 +1,131 @@
+"""From labelled photographs to a model file, for any method."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from funduswatch.errors import RefusedError
+from funduswatch.forest.model import (
+    Arrays,
+    Manifest,
+    Model,
+    Record,
+    TrainingSet,
+    first_fault,
+    read_model,
+    write_model,
+)
+from funduswatch.training import random_forest
+from funduswatch.training.examples import Example
+from funduswatch.training.labelled import check, load
+from funduswatch.training.metrics import Counts
+from funduswatch.training.progress import Progress, silent
+from funduswatch.vessels.methods import METHODS
+from funduswatch.vessels.segmentation import segment_pixels
+
+_LIBRARIES = ("funduswatch", "scikit-learn", "numpy", "opencv-python-headless")
+
+
+class Credit(Record):
+    """Whom a data set is owed to, and on what terms."""
+
+    credit: str = "not stated"
+    licence: str = "not stated"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What to fit, and what to call it."""
+
+    method: str
+    name: str
+    version: str = "1"
+    seed: int = 0
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    """Only those that differ from the method's defaults."""
+    credits: Mapping[str, Credit] = field(default_factory=dict)
+
+
+def read_credits(path: Path) -> dict[str, Credit]:
+    """Read a TOML file with a table of `credit` and `licence` for each data set."""
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return TypeAdapter(dict[str, Credit]).validate_python(tables)
+    except ValidationError as error:
+        raise RefusedError(f"{path}: {first_fault(error)}") from error
+    except ValueError as error:
+        raise RefusedError(f"{path} is not UTF-8 TOML: {error}") from error
+
+
+def train(recipe: Recipe, examples: Sequence[Example], progress: Progress = silent) -> Model:
+    """Fit a model. The same recipe, examples and libraries give the same bytes."""
+    method = METHODS.get(recipe.method)
+    if method is None:
+        raise RefusedError(f"There is no method {recipe.method!r}. Choose {', '.join(METHODS)}.")
+    try:
+        parameters = method.parameter_type.model_validate(recipe.parameters)
+    except ValidationError as error:
+        known = ", ".join(method.parameter_type.model_fields)
+        raise RefusedError(f"{first_fault(error)}. {recipe.method} has {known}.") from error
+    draft = _draft(recipe, parameters)
+    sets = _training_sets(recipe, examples, check(examples, progress))
+    arrays = random_forest.fit(method, parameters, examples, recipe.seed, progress)
+    return calibrate(draft.model_copy(update={"training_data": sets}), arrays, examples, progress)
+
+
+def calibrate(
+    manifest: Manifest, arrays: Arrays, examples: Sequence[Example], progress: Progress = silent
+) -> Model:
+    """Give fitted arrays the threshold with the best Dice on `examples`, each data set equal."""
+    draft = read_model(write_model(manifest, arrays))
+    curves: dict[str, list[Any]] = {}
+    for example in progress(examples, "Choosing the threshold"):
+        labelled = load(example)
+        levels = segment_pixels(labelled.rgb, labelled.field, draft).probability_u8
+        counts = Counts.of(levels, labelled.vessels, labelled.region)
+        curves.setdefault(example.dataset, []).append(counts.dice)
+    dice = {dataset: np.mean(rows, axis=0) for dataset, rows in curves.items()}
+    level = int(np.mean(list(dice.values()), axis=0)[:255].argmax())
+    chosen = {
+        "threshold": round((level + 0.5) / 255, 4),
+        "scores": {f"training_dice.{name}": round(row[level], 4) for name, row in dice.items()},
+    }
+    return read_model(write_model(manifest.model_copy(update=chosen), arrays))
+
+
+def _draft(recipe: Recipe, parameters: Record) -> Manifest:
+    try:
+        return Manifest(
+            name=recipe.name,
+            version=recipe.version,
+            method=recipe.method,
+            parameters=parameters.model_dump(mode="json"),
+            threshold=0.5,
+            seed=recipe.seed,
+            fitted_with={library: version(library) for library in _LIBRARIES},
+        )
+    except ValidationError as error:
+        raise RefusedError(
+            f"A model cannot be called {recipe.name}@{recipe.version}. Give --name and --version "
+            "of up to 64 ASCII letters, digits, '.', '_' and '-'."
+        ) from error
+
+
+def _training_sets(
+    recipe: Recipe, examples: Sequence[Example], hashes: Sequence[str]
+) -> tuple[TrainingSet, ...]:
+    by_dataset: dict[str, list[str]] = {}
+    for example, sha256 in zip(examples, hashes, strict=True):
+        by_dataset.setdefault(example.dataset, []).append(sha256)
+    return tuple(
+        TrainingSet(
+            name=name, image_sha256=tuple(images), **dict(recipe.credits.get(name, Credit()))
+        )
+        for name, images in by_dataset.items()
+    )

@@ -1,0 +1,47 @@
+"""The segmentation methods by name, and the step from a model file to a method that can run."""
+
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+from funduswatch.errors import ModelError
+from funduswatch.forest.model import Model, first_fault
+from funduswatch.vessels.gabor import Gabor
+from funduswatch.vessels.icf import Icf
+from funduswatch.vessels.view import View
+
+
+class Segmenter(Protocol):
+    """A method with its fitted arrays."""
+
+    def working_diameter_px(self, field_diameter_px: float) -> float:
+        """The diameter to which a field of this size is resized."""
+
+    def probability(self, view: View) -> NDArray[np.uint8]:
+        """The chance that each pixel of the view is vessel, 0..255."""
+
+
+METHODS: dict[str, Any] = {"icf": Icf, "gabor": Gabor}
+"""Each has a `parameter_type`, and builds a `Segmenter` from such parameters and the arrays."""
+
+_prepared: WeakKeyDictionary[Model, Segmenter] = WeakKeyDictionary()
+
+
+def prepare(model: Model) -> Segmenter:
+    """Check a model against its method and pack it for the kernels, once."""
+    if model not in _prepared:
+        method = METHODS.get(model.manifest.method)
+        if method is None:
+            raise ModelError(
+                f"The model uses the method {model.manifest.method!r}, which this release does "
+                "not have. Upgrade funduswatch to use it."
+            )
+        try:
+            parameters = method.parameter_type.model_validate(model.manifest.parameters)
+        except ValidationError as error:
+            raise ModelError(f"The model's parameters are wrong. {first_fault(error)}") from error
+        _prepared[model] = method(parameters, model.arrays)
+    return _prepared[model]
