@@ -1,6 +1,7 @@
 """The one way in which the project compiles a hot loop."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -10,7 +11,11 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def kernel(function: _Function) -> _Function:
     """Compile for this CPU on first use, and cache on disk. Nothing checks a kernel's indices."""
-    return cast("_Function", numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    # A user who can write to no cache folder compiles in each process instead.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast("_Function", compiled)
 
 
 def inline(function: _Function) -> _Function:

@@ -1,0 +1,58 @@
+"""What `train` and `evaluate` share: where the labelled photographs are, and progress bars."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+if TYPE_CHECKING:
+    from funduswatch.training.examples import Example, Split
+
+_Item = TypeVar("_Item")
+
+ManifestOption = Annotated[
+    Path | None,
+    typer.Option(metavar="CSV", help="A table with the columns split, image and vessels."),
+]
+DatasetOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Use only this data set of the manifest. Repeatable."),
+]
+ImagesOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Photographs, in place of a manifest.")
+]
+MasksOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Vessel masks named like the photographs.")
+]
+FieldsOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Field-of-view masks, if there are any.")
+]
+
+
+def list_examples(
+    split: "Split",
+    manifest: Path | None,
+    datasets: list[str] | None,
+    folders: tuple[Path | None, Path | None, Path | None],
+) -> "list[Example]":
+    from funduswatch.training.examples import pair_folders, read_manifest
+
+    images, masks, fields = folders
+    if manifest and not any(folders):
+        return read_manifest(manifest, split, datasets or ())
+    if images and masks and not manifest and not datasets:
+        return pair_folders(images, masks, fields)
+    raise typer.BadParameter("Give either --manifest (and --dataset), or --images and --masks.")
+
+
+def show_progress(items: Sequence[_Item], step: str, /) -> Iterable[_Item]:
+    """A bar on a terminal, and a line for each step elsewhere."""
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    if console.is_terminal:
+        return track(items, f"{step:<28}", console=console)
+    typer.echo(f"{step}...", err=True)
+    return items

@@ -1,0 +1,57 @@
+"""`funduswatch train`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from funduswatch.cli import labelled_data as data
+from funduswatch.errors import RefusedError
+
+
+def train(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write (.fwm).")],
+    method: Annotated[str, typer.Option(metavar="M", help="cascade, icf or gabor.")] = "cascade",
+    manifest: data.ManifestOption = None,
+    dataset: data.DatasetOption = None,
+    images: data.ImagesOption = None,
+    masks: data.MasksOption = None,
+    fields: data.FieldsOption = None,
+    name: Annotated[
+        str | None, typer.Option(help="The model's name.", show_default="the file's")
+    ] = None,
+    version: Annotated[str, typer.Option(help="The model's version.")] = "1",
+    seed: Annotated[int, typer.Option(min=0, max=2**31, help="Seeds every random choice.")] = 0,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a method's parameter. Repeatable."),
+    ] = None,
+    credits: Annotated[
+        Path | None, typer.Option(metavar="TOML", help="Each data set's credit and licence.")
+    ] = None,
+) -> None:
+    """Fit a model on the train rows of a manifest, or on folders of photographs and masks."""
+    examples = data.list_examples("train", manifest, dataset, (images, masks, fields))
+    if out.exists():
+        raise RefusedError(f"{out} exists already. Choose another name, or remove it.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(out.parent, os.W_OK):
+        raise RefusedError(f"{out.parent} is not writable.")
+
+    from funduswatch.training import trainer
+
+    recipe = trainer.Recipe(
+        method,
+        name or out.stem,
+        version,
+        seed,
+        parameters=dict(setting.partition("=")[::2] for setting in settings or ()),
+        credits=trainer.read_credits(credits) if credits else {},
+    )
+    model = trainer.train(recipe, examples, data.show_progress)
+    out.write_bytes(model.data)
+    typer.echo(
+        f"Wrote {model.label} to {out}: {len(model.data) / 1e6:.1f} MB, fitted on "
+        f"{len(examples)} photographs, threshold {model.manifest.threshold:.3f}."
+    )
