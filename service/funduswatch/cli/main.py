@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperGroup
 
 from funduswatch import __version__
-from funduswatch.cli import install
+from funduswatch.cli import evaluate, install, train
 from funduswatch.errors import FunduswatchError
 
 IMAGES = "Images"
@@ -63,6 +63,8 @@ def main(
 # Records
 
 # Models
+app.command(rich_help_panel=MODELS)(train.train)
+app.command(rich_help_panel=MODELS)(evaluate.evaluate)
 
 # Operations
 app.command(rich_help_panel=OPERATIONS)(install.install)
