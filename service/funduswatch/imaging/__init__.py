@@ -1,0 +1,1 @@
+"""File formats in and out. No other package knows how a picture is stored."""

@@ -1,0 +1,174 @@
+"""Read a DICOM file's picture. Compressed frames go to the same readers as files of their format."""
+
+import io
+import logging
+import zlib
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pydicom
+from pydicom import Dataset, uid
+from pydicom.encaps import get_frame
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.processing import apply_color_lut
+from pydicom.pixels.utils import get_expected_length
+
+from funduswatch.errors import ImageRefusedError
+from funduswatch.imaging.dicom.facts import DicomRefusedError, numbers, read_facts, text
+from funduswatch.imaging.dicom.kinds import check_kind
+from funduswatch.imaging.formats import jpeg, jpeg2000
+from funduswatch.imaging.formats.exif import name_camera
+from funduswatch.imaging.limits import check_dimensions, check_file_size
+from funduswatch.imaging.raster import Raster, Samples
+from funduswatch.reasons import Reason
+
+# Its messages quote the values that they complain of, patients' names among them.
+logging.getLogger("pydicom").propagate = False
+
+_PIXEL_DATA_TAGS = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")
+_JPEG_SYNTAXES = {*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes}
+_YBR = ("YBR_FULL", "YBR_FULL_422")
+_COLOURS = ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR", "RGB", "YBR_ICT", "YBR_RCT", *_YBR)
+_META_START = 132
+_META_BYTES = 1024
+
+
+def read(data: bytes) -> Raster:
+    header = _read_header(data)
+    check_kind(header)
+    try:
+        _check_picture(header)
+        raster = _read_frame(_parse(data, stop_before_pixels=False))
+    except ImageRefusedError as error:
+        raise DicomRefusedError(error.reason, error.detail, read_facts(header)) from error
+    camera = name_camera(text(header, "Manufacturer"), text(header, "ManufacturerModelName"))
+    # A DICOM viewer shows the stored rows, whatever an embedded JPEG's EXIF says.
+    return replace(raster, header=header, camera=camera, orientation=1)
+
+
+def _read_header(data: bytes) -> Dataset:
+    if uid.DeflatedExplicitVRLittleEndian.encode() in data[:_META_BYTES]:
+        _check_deflated(data)
+    elif not any(tag in data for tag in _PIXEL_DATA_TAGS):
+        # pydicom would take minutes to read a tail of zeros as millions of empty elements.
+        data = data.rstrip(b"\0")
+    return _parse(data, stop_before_pixels=True)
+
+
+def _check_deflated(data: bytes) -> None:
+    """pydicom inflates the whole data set at once, so measure it first, a piece at a time."""
+    length_at = _META_START + 8
+    start = length_at + 4 + int.from_bytes(data[length_at : length_at + 4], "little")
+    inflater, size_bytes = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    for offset in range(start, len(data), 1 << 14):
+        size_bytes += len(inflater.decompress(data[offset : offset + (1 << 14)]))
+        check_file_size(size_bytes)
+        if inflater.eof:
+            return
+    raise ImageRefusedError(Reason.INCOMPLETE, "the DICOM ends before its last pixel")
+
+
+def _parse(data: bytes, *, stop_before_pixels: bool) -> Dataset:
+    stream = io.BytesIO(data)
+    try:
+        dataset = pydicom.dcmread(stream, stop_before_pixels=stop_before_pixels, force=True)
+    except Exception as error:
+        if stream.tell() < len(data) or isinstance(error, MemoryError):
+            raise
+        raise ImageRefusedError(Reason.INCOMPLETE, "the DICOM ends within its header") from error
+    if not text(dataset.file_meta, "TransferSyntaxUID"):
+        is_implicit, _ = dataset.original_encoding
+        dataset.file_meta.TransferSyntaxUID = (
+            uid.ImplicitVRLittleEndian if is_implicit else uid.ExplicitVRLittleEndian
+        )
+    return dataset
+
+
+def _check_picture(header: Dataset) -> None:
+    size = [int(value) for key in ("Columns", "Rows") for value in numbers(header, key)[:1]]
+    if len(size) < 2 or not numbers(header, "BitsAllocated"):
+        if uid.UID(text(header, "SOPClassUID") or "1.2.840.10008.").is_private:
+            raise ImageRefusedError(Reason.OTHER_DICOM, "a maker's private object")
+        raise ImageRefusedError(Reason.INCOMPLETE, "the DICOM ends before its picture")
+    frames = int(max(numbers(header, "NumberOfFrames"), default=1))
+    if frames > 1:
+        raise ImageRefusedError(Reason.MULTI_FRAME, f"{frames} frames")
+    check_dimensions(size[0], size[1], int(max(numbers(header, "SamplesPerPixel"), default=1)))
+    if text(header, "PhotometricInterpretation") not in _COLOURS:
+        raise ImageRefusedError(Reason.UNSUPPORTED_FORMAT, "an unusual DICOM colour space")
+
+
+def _read_frame(dataset: Dataset) -> Raster:
+    # From half of a compressed file pydicom returns an empty data set, and raises nothing.
+    if not dataset.get("PixelData"):
+        raise ImageRefusedError(Reason.INCOMPLETE, "the DICOM ends before its last pixel")
+    syntax = dataset.file_meta.TransferSyntaxUID
+    colour = text(dataset, "PhotometricInterpretation")
+    is_ybr = colour in _YBR
+    if syntax in _JPEG_SYNTAXES:
+        frame = _only_frame(dataset)
+        raster = jpeg.read(frame, said_to_be_rgb=colour == "RGB")
+        is_ybr &= jpeg.keeps_components(frame)
+    elif syntax in uid.JPEG2000TransferSyntaxes:
+        frame = _only_frame(dataset)
+        raster = jpeg2000.read(frame)
+        is_ybr &= jpeg2000.keeps_components(frame)
+    elif syntax in uid.UncompressedTransferSyntaxes or syntax == uid.RLELossless:
+        raster = _read_plain(dataset)
+    else:
+        known = syntax.name if syntax.type else "a private transfer syntax"
+        raise ImageRefusedError(Reason.UNSUPPORTED_FORMAT, known)
+    if raster.samples.shape[:2] != (dataset.Rows, dataset.Columns):
+        raise ImageRefusedError(Reason.DAMAGED, "its header and its picture differ in size")
+    return _interpret(raster, dataset, is_ybr=is_ybr)
+
+
+def _only_frame(dataset: Dataset) -> bytes:
+    return get_frame(dataset.PixelData, 0, number_of_frames=1)
+
+
+def _read_plain(dataset: Dataset) -> Raster:
+    syntax = dataset.file_meta.TransferSyntaxUID
+    is_native = syntax != uid.RLELossless
+    dataset.NumberOfFrames = 1
+    dataset.setdefault("PlanarConfiguration", 0)
+    dataset.setdefault("PixelRepresentation", 0)
+    dataset.setdefault("BitsStored", dataset.BitsAllocated)
+    if is_native and len(dataset.PixelData) < get_expected_length(dataset):
+        raise ImageRefusedError(Reason.INCOMPLETE, "the DICOM ends before its last pixel")
+    samples, _ = get_decoder(syntax).as_array(
+        dataset, raw=True, view_only=is_native, decoding_plugin="" if is_native else "pydicom"
+    )
+    if samples.ndim > 2 + (dataset.SamplesPerPixel > 1):
+        raise ImageRefusedError(Reason.MULTI_FRAME, f"{len(samples)} frames")
+    is_planar = samples.ndim == 3 and dataset.PlanarConfiguration == 1
+    unguarded = (samples[..., -1] if is_planar else samples) if is_native else None
+    return Raster(samples, "pydicom", (1 << dataset.BitsStored) - 1, unguarded=unguarded)
+
+
+def _interpret(raster: Raster, dataset: Dataset, *, is_ybr: bool) -> Raster:
+    """Turn stored values into grey or RGB from zero up."""
+    samples, colour = raster.samples, text(dataset, "PhotometricInterpretation")
+    # A code stream may have more room than the header uses.
+    peak = min(raster.peak, (1 << int(max(numbers(dataset, "BitsStored"), default=16))) - 1)
+    if colour == "PALETTE COLOR":
+        samples = apply_color_lut(samples, dataset)
+        peak = np.iinfo(samples.dtype).max
+    elif dataset.get("PixelRepresentation") == 1:
+        samples, peak = _unsigned(samples, peak)
+    elif samples.itemsize * 8 > peak.bit_length():
+        samples = samples & samples.dtype.type(peak)
+    if is_ybr and samples.ndim == 3:
+        levels = cv2.convertScaleAbs(samples, alpha=255 / peak)
+        samples, peak = cv2.cvtColor(levels[..., (0, 2, 1)], cv2.COLOR_YCrCb2RGB), 255
+    return replace(raster, samples=samples, peak=peak, is_inverted=colour == "MONOCHROME1")
+
+
+def _unsigned(samples: Samples, peak: int) -> tuple[Samples, int]:
+    half = (peak + 1) // 2
+    signed = ((samples.astype(np.int32) + half) & peak) - half
+    # Writers mark data as signed both when it spans the whole range and when it starts at zero.
+    if signed.min() < -half // 2:
+        return (signed + half).astype(np.uint16), peak
+    return signed.clip(min=0).astype(np.uint16), half - 1

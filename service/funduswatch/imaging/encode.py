@@ -1,0 +1,46 @@
+"""The output files' formats."""
+
+import struct
+
+import numpy as np
+import simplejpeg
+from isal import isal_zlib
+from numpy.typing import NDArray
+
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_FILTER_UP = 2
+
+
+def encode_jpeg(rgb: NDArray[np.uint8], quality: int = 88) -> bytes:
+    """Baseline JPEG with 4:2:2 chroma, which DICOM can also carry as it is."""
+    data: bytes = simplejpeg.encode_jpeg(
+        np.ascontiguousarray(rgb), quality, colorsubsampling="422", fastdct=True
+    )
+    return data
+
+
+def encode_png(plane: NDArray[np.uint8] | NDArray[np.bool_]) -> bytes:
+    """8-bit grey PNG of an (H, W) array; True becomes 255.
+
+    The few chunks are written here so that ISA-L can compress the rows. OpenCV and Pillow spend
+    longer on a result's three PNGs than the decoder and the overlay take together.
+    """
+    height, width = plane.shape
+    levels = plane.view(np.uint8)
+    rows = np.empty((height, width + 1), np.uint8)
+    rows[:, 0] = _FILTER_UP
+    if plane.dtype == np.bool_:
+        # In bytes 255 is -1, so subtracting the other way round scales 1 to 255 for free.
+        np.negative(levels[0], out=rows[0, 1:])
+        np.subtract(levels[:-1], levels[1:], out=rows[1:, 1:])
+    else:
+        rows[0, 1:] = levels[0]
+        np.subtract(levels[1:], levels[:-1], out=rows[1:, 1:])
+    header = struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)
+    chunks = {b"IHDR": header, b"IDAT": isal_zlib.compress(rows.data, 1), b"IEND": b""}
+    return _PNG_SIGNATURE + b"".join(_chunk(kind, body) for kind, body in chunks.items())
+
+
+def _chunk(kind: bytes, body: bytes) -> bytes:
+    checksum = isal_zlib.crc32(body, isal_zlib.crc32(kind))
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", checksum)

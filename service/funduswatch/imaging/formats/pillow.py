@@ -1,0 +1,53 @@
+"""BMP, GIF and WebP, which Pillow reads as they are."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from funduswatch.errors import ImageRefusedError
+from funduswatch.imaging.formats.exif import read_exif
+from funduswatch.imaging.limits import MAX_PIXELS, check_dimensions
+from funduswatch.imaging.raster import Raster
+from funduswatch.reasons import Reason
+
+_WEBP_HOLE = bytes(512)
+
+
+def read(data: bytes) -> Raster:
+    _require_end(data)
+    try:
+        with Image.open(io.BytesIO(data), formats=["BMP", "GIF", "WEBP"]) as image:
+            check_dimensions(*image.size)
+            frames = getattr(image, "n_frames", 1)
+            image.load()
+            orientation, camera = read_exif(image.info.get("exif"))
+            plain = image.mode in ("L", "RGB", "RGBA")
+            samples = np.asarray(image if plain else image.convert("RGB"))
+            is_bmp = image.format == "BMP"
+    except Image.DecompressionBombError as error:
+        limit = f"the limit is {MAX_PIXELS // 10**6} megapixels"
+        raise ImageRefusedError(Reason.TOO_LARGE, limit) from error
+    except OSError as error:
+        if "truncated" not in str(error).lower():
+            raise
+        raise ImageRefusedError(Reason.INCOMPLETE, "it ends before its last pixel") from error
+    # A BMP stores its bottom row first, unless its height is negative.
+    in_file_order = samples if is_bmp and data[25] & 0x80 else samples[::-1]
+    return Raster(
+        samples,
+        "Pillow",
+        orientation=orientation,
+        camera=camera,
+        frame_count=frames,
+        unguarded=in_file_order if is_bmp else None,
+    )
+
+
+def _require_end(data: bytes) -> None:
+    if data.startswith(b"GIF") and not data.rstrip(b"\0").endswith(b"\0;"):
+        raise ImageRefusedError(Reason.INCOMPLETE, "the GIF has no end marker")
+    if data.startswith(b"RIFF"):
+        end = 8 + int.from_bytes(data[4:8], "little")
+        if end > len(data) or data.endswith(_WEBP_HOLE, 0, end):
+            raise ImageRefusedError(Reason.INCOMPLETE, "the WebP's last part is missing")

@@ -1,0 +1,86 @@
+"""What a format's reader returns, and the way from there to 8-bit RGB as it is displayed."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+Samples = NDArray[Any]
+
+_SENSOR_PEAKS = (255, 1023, 4095, 16383)
+# For each EXIF orientation: whether to transpose, then OpenCV's flip code.
+_TURNS = {
+    2: (False, 1),
+    3: (False, -1),
+    4: (False, 0),
+    5: (True, None),
+    6: (True, 1),
+    7: (True, -1),
+    8: (True, 0),
+}
+
+
+@dataclass(frozen=True)
+class Raster:
+    """A file's first picture, as stored."""
+
+    samples: Samples
+    """(H, W) or (H, W, C): grey, grey and alpha, RGB, or RGB and alpha."""
+    decoder: str
+    peak: int = 255
+    """The sample value that the file calls white."""
+    is_inverted: bool = False
+    orientation: int = 1
+    frame_count: int = 1
+    camera: str | None = None
+    unguarded: Samples | None = None
+    """Where the format cannot show an unfinished copy: the samples last in the file, in order."""
+    header: "Dataset | None" = None
+
+    @property
+    def is_grey(self) -> bool:
+        return self.samples.ndim == 2 or self.samples.shape[2] < 3
+
+    def to_rgb(self) -> NDArray[np.uint8]:
+        """(H, W, 3) uint8, upright. Plain 8-bit RGB is returned without a copy."""
+        pixels = _to_eight_bits(self.samples, self.peak)
+        if self.is_inverted:
+            pixels = cv2.bitwise_not(pixels)
+        if pixels.ndim == 3 and pixels.shape[2] in (2, 4):
+            pixels = _lay_on_black(pixels)
+        transpose, flip = _TURNS.get(self.orientation, (False, None))
+        if transpose:
+            pixels = cv2.transpose(pixels)
+        if flip is not None:
+            pixels = cv2.flip(pixels, flip)
+        if self.is_grey:
+            pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+        return np.ascontiguousarray(pixels)
+
+
+def _to_eight_bits(samples: Samples, peak: int) -> Samples:
+    if samples.dtype == np.uint8 and peak == 255:
+        return samples
+    if samples.dtype != np.uint8:
+        wide = samples.dtype.kind == "u" and samples.dtype.itemsize == 2
+        samples = samples.astype(np.uint16 if wide else np.float32, order="C", copy=False)
+    if peak > _SENSOR_PEAKS[-1]:
+        # Cameras put 10, 12 or 14 bits into 16-bit samples without saying so.
+        has_alpha = samples.ndim == 3 and samples.shape[2] in (2, 4)
+        brightest = (samples[..., :-1] if has_alpha else samples).max()
+        peak = next((sensor for sensor in _SENSOR_PEAKS if brightest <= sensor), peak)
+    return cv2.convertScaleAbs(samples, alpha=255 / peak)
+
+
+def _lay_on_black(pixels: Samples) -> Samples:
+    """Drop the alpha channel. What it hid must stay hidden, for it can be anything."""
+    *colours, alpha = cv2.split(pixels)
+    # An alpha of zero throughout is padding, not transparency.
+    if alpha.min() < 255 and alpha.any():
+        colours = [cv2.multiply(colour, alpha, scale=1 / 255) for colour in colours]
+    return cv2.merge(colours)
