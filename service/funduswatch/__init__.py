@@ -1,3 +1,36 @@
-"""Retinal vessel segmentation for fundus photographs."""
+"""Retinal vessel segmentation for fundus photographs.
+
+result = funduswatch.segment("eye.jpg")    # .mask, .probability, .fov
+result = funduswatch.analyse("eye.dcm")    # the same, and .quality, .measurements
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from funduswatch.errors import FunduswatchError, ImageRefusedError, ModelError
+from funduswatch.reasons import Reason
+
+if TYPE_CHECKING:
+    from funduswatch.analysis.library import Analysis, analyse, segment
 
 __version__ = "0.1.0"
+__all__ = [
+    "Analysis",
+    "FunduswatchError",
+    "ImageRefusedError",
+    "ModelError",
+    "Reason",
+    "analyse",
+    "segment",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Load NumPy, Numba and OpenCV on first use, so that `funduswatch --help` need not wait."""
+    if name in __all__:
+        return getattr(importlib.import_module("funduswatch.analysis.library"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,5 +1,7 @@
 """The largest input that is decoded. A 50-megapixel photograph of 16 bits takes 300 MB."""
 
+from pathlib import Path
+
 from funduswatch.errors import ImageRefusedError
 from funduswatch.reasons import Reason
 
@@ -23,3 +25,12 @@ def check_dimensions(width_px: int, height_px: int, channels: int = 3) -> None:
         raise ImageRefusedError(Reason.DAMAGED, "its header gives no size")
     if not 1 <= channels <= 4:
         raise ImageRefusedError(Reason.UNSUPPORTED_FORMAT, f"{channels} colour channels")
+
+
+def read_file(path: Path) -> bytes:
+    """A file's bytes, unless it is too large, or a pipe or device that could block for ever."""
+    size_bytes = path.stat().st_size
+    if not (path.is_file() or path.is_dir()):
+        raise ImageRefusedError(Reason.NOT_A_REGULAR_FILE)
+    check_file_size(size_bytes)
+    return path.read_bytes()

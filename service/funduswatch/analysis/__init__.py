@@ -1,0 +1,1 @@
+"""One image, start to finish: bytes in, output files and facts out."""

@@ -1,0 +1,55 @@
+"""Draw the vessels and a caption on the photograph."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from funduswatch.forest.compiled import kernel
+
+# Cyan differs from a retina in lightness and on the blue-yellow axis as well as the red-green
+# one, so it stands out under each kind of colour blindness.
+VESSEL_COLOUR = (0, 229, 255)
+_OPACITY_PERCENT = 60
+_WARNING_COLOUR = (255, 214, 0)
+_LINES_PER_SIDE = 48
+_MIN_TEXT_PX = 11
+
+
+def draw_overlay(
+    canvas: NDArray[np.uint8], mask: NDArray[np.bool_], caption: str, warnings: Sequence[str]
+) -> None:
+    """Draw on `canvas`, (H, W, 3), in place: the caption at the bottom, warnings at the top."""
+    _tint(canvas, mask, np.array(VESSEL_COLOUR, np.uint8))
+    text_px = max(_MIN_TEXT_PX, min(canvas.shape[:2]) // _LINES_PER_SIDE)
+    label = _label(caption, text_px, ink=(255, 255, 255), paper=(0, 0, 0))
+    _paste(canvas, label, top=len(canvas) - len(label))
+    for line, warning in enumerate(warnings):
+        label = _label(f"! {warning}", text_px * 5 // 4, ink=(0, 0, 0), paper=_WARNING_COLOUR)
+        _paste(canvas, label, top=line * (len(label) + text_px // 4))
+
+
+@kernel
+def _tint(canvas: NDArray[np.uint8], mask: NDArray[np.bool_], colour: NDArray[np.uint8]) -> None:
+    for row in range(mask.shape[0]):
+        for column in range(mask.shape[1]):
+            if mask[row, column]:
+                for channel in range(3):
+                    retina = canvas[row, column, channel] * (100 - _OPACITY_PERCENT)
+                    vessel = colour[channel] * _OPACITY_PERCENT
+                    canvas[row, column, channel] = (retina + vessel) // 100
+
+
+def _label(
+    text: str, text_px: int, ink: tuple[int, int, int], paper: tuple[int, int, int]
+) -> NDArray[np.uint8]:
+    font = ImageFont.load_default(text_px)
+    image = Image.new("RGB", (round(font.getlength(text)) + text_px, text_px * 3 // 2), paper)
+    ImageDraw.Draw(image).text((text_px // 2, image.height // 2), text, ink, font, anchor="lm")
+    return np.asarray(image)
+
+
+def _paste(canvas: NDArray[np.uint8], label: NDArray[np.uint8], top: int) -> None:
+    place = canvas[top : top + label.shape[0], : label.shape[1]]
+    place[:] = label[: place.shape[0], : place.shape[1]]

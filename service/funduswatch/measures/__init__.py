@@ -1,0 +1,1 @@
+"""Quality scores and vessel measurements: pure functions of arrays."""
