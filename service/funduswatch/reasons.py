@@ -64,6 +64,12 @@ class Reason(StrEnum):
         "This is a link, pipe or device, and those are never opened.",
         "Copy the photograph itself into the folder, not a shortcut to it.",
     )
+    REMOVED = (
+        "removed",
+        "skipped",
+        "The file was removed before its copy had finished.",
+        "If you still need a result, export the photograph again.",
+    )
     EMPTY = (
         "empty",
         "rejected",
@@ -126,7 +132,7 @@ class Reason(StrEnum):
     )
     UNREADABLE = (
         "unreadable",
-        "rejected",
+        "failed",
         "The file could not be opened.",
         "Ask your administrator to check that it exists and that the service may read it.",
     )
@@ -147,6 +153,18 @@ class Reason(StrEnum):
         "failed",
         "The computer ran out of memory while it was working on this file.",
         f"{_ASK_FOR_RETRY} The service may need more memory or fewer workers.",
+    )
+    ORIGINAL_LOST = (
+        "original_lost",
+        "failed",
+        "The service's own copy of the photograph is missing or has been altered.",
+        f"{_EXPORT_AGAIN} Ask your administrator to run `funduswatch verify`.",
+    )
+    OUTBOX_REFUSED = (
+        "outbox_refused",
+        "failed",
+        "The result could not be saved under this file's name and folder.",
+        "Export it again with a short, plain name, or ask your administrator to check the outbox.",
     )
     INTERNAL_ERROR = (
         "internal_error",

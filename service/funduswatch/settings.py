@@ -2,12 +2,13 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, ValidationError
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
@@ -28,6 +29,22 @@ _BELOW_ROOT = {
 }
 
 AccountName = Annotated[str, Field(pattern=r"^\w[\w.@-]*$")]
+ImageSize = Annotated[str, Field(pattern=r"^[1-9]\d*x[1-9]\d*$")]
+
+
+def _pattern_with(*groups: str) -> AfterValidator:
+    """Accept a regular expression that has one of these named groups."""
+
+    def check(pattern: str) -> str:
+        try:
+            names = re.compile(pattern).groupindex
+        except re.error as error:
+            raise ValueError(f"not a regular expression ({error})") from None
+        if not names.keys() & groups:
+            raise ValueError("needs a group " + " or ".join(f"(?P<{name}>...)" for name in groups))
+        return pattern
+
+    return AfterValidator(check)
 
 
 class SettingsError(RefusedError):
@@ -60,8 +77,17 @@ class Settings(BaseSettings):
     retry_seconds: float = Field(default=5.0, ge=0, le=3600)
 
     # Analysis
+    skip_patterns: tuple[str, ...] = ()
+    eye_patterns: tuple[Annotated[str, _pattern_with("left", "right")], ...] | None = None
+    patient_id_patterns: tuple[Annotated[str, _pattern_with("id")], ...] = ()
+    micrometres_per_pixel: dict[ImageSize, Annotated[float, Field(ge=0.5, le=100)]] = Field({})
+    dicom_output: bool = True
 
     # Cluster
+    cluster_scheduler: Annotated[str, Field(pattern=r"^tls://\S+$")] | None = None
+    cluster_ca_file: Path | None = None
+    cluster_cert_file: Path | None = None
+    cluster_key_file: Path | None = None
 
     # Accounts
     service_user: AccountName = "funduswatch"

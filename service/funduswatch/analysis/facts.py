@@ -80,7 +80,7 @@ class Facts:
     @classmethod
     def from_dict(cls, plain: dict[str, Any]) -> Self:
         quality = plain["quality"]
-        parts = {
+        parts: dict[str, Any] = {
             "image": ImageFacts(**plain["image"]),
             "dicom": DicomFacts(**plain["dicom"]) if plain.get("dicom") else None,
             "model": ModelFacts(**plain["model"]),

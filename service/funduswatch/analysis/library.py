@@ -1,4 +1,4 @@
-"""`funduswatch.segment` and `funduswatch.analyse`: the same steps, with arrays in place of files."""
+"""`funduswatch.segment` and `funduswatch.analyse`: the worker's steps, yielding arrays."""
 
 import os
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""All that depends on a file's name. The worker never sees one, so equal bytes are computed once."""
+"""All that depends on a file's name. The worker sees none, so equal bytes are computed once."""
 
 import re
 from dataclasses import dataclass

@@ -7,8 +7,10 @@ import platform
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from funduswatch import __version__
 from funduswatch.analysis import steps
@@ -55,7 +57,11 @@ def process_image(data: bytes, model: Model, options: Options) -> Result | Refus
         return Refusal(error.reason, error.detail, picture.dicom)
     with _timed(timings_ms, "segment"):
         found = vessels.segment_pixels(picture.rgb, field, model)
-        planes = {"mask": found.mask, "fov": found.fov, "probability": found.probability_u8}
+        planes: dict[str, NDArray[Any]] = {
+            "mask": found.mask,
+            "fov": found.fov,
+            "probability": found.probability_u8,
+        }
     with _timed(timings_ms, "measure"):
         measurements = steps.measure(picture, found, options)
     with _timed(timings_ms, "quality"):

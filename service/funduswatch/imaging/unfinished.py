@@ -16,7 +16,7 @@ def has_unwritten_part(samples: Samples) -> bool:
     """`samples` is (H, W) or (H, W, C), with its rows in the order of the file."""
     samples = np.atleast_3d(samples)
     step = max(1, samples.shape[1] // _COLUMNS_SAMPLED)
-    written = samples[:, ::step].reshape(len(samples), -1).any(axis=1)
+    written = np.asarray(samples[:, ::step].any(axis=(1, 2)))
     if not written.any():
         return True
     last_rows = np.flatnonzero(written & ~np.append(written[1:], False))

@@ -65,7 +65,7 @@ def assess_quality(
     reach_px = (max(y - top, top + height - y), max(x - left, left + width - x))
     scores = {
         **_picture_scores(green, field),
-        "field_missing_fraction": _missing(np.count_nonzero(fov), reach_px, diameter_px / 2),
+        "field_missing_fraction": _missing(int(np.count_nonzero(fov)), reach_px, diameter_px / 2),
         "centre_line_length_field_diameters": measurements.centre_line_length_field_diameters,
     }
     scores = {name: round(float(score), 4) for name, score in scores.items()}
@@ -75,14 +75,14 @@ def assess_quality(
     return Quality(tuple(flag for flag in Flag if flag in raised), scores)
 
 
-def _picture_scores(green: NDArray[Any], field: NDArray[Any]) -> dict[str, float]:
+def _picture_scores(green: NDArray[Any], field: NDArray[Any]) -> dict[str, Any]:
     rim = np.ones((2 * _RIM_PX + 1,) * 2, np.uint8)
     inner = cv2.erode(field, rim, borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
     inside = (inner if inner[::2, ::2].any() else np.ones_like(field))[::2, ::2] > 0
     fine, middle, wide = (cv2.GaussianBlur(green, (0, 0), sigma) for sigma in (1, 2, 4))
     level, fine, middle, wide = (plane[::2, ::2][inside] for plane in (green, fine, middle, wide))
     # Vessels are the darkest twentieth of each band, and noise is what most pixels differ by.
-    thin, thick = (np.percentile(band, 97) for band in (middle - fine, wide - middle))
+    thin, thick = (float(np.percentile(band, 97)) for band in (middle - fine, wide - middle))
     noise = np.median(np.abs(level - fine))
     return {
         "brightness_level": np.median(level),

@@ -1,4 +1,4 @@
-"""What a DICOM header says about a photograph. Real headers break many rules, so any fact may lack."""
+"""What a DICOM header says about a photograph. Real headers are sloppy: any fact may be absent."""
 
 import math
 import warnings

@@ -91,4 +91,6 @@ def _meanings(header: Dataset, keyword: str) -> str:
 
 def _find(kinds: dict[str, str], *texts: str | None) -> str | None:
     words = re.sub(r"[\W_]+", " ", " ".join(filter(None, texts))).upper()
-    return next((kind for kind, terms in kinds.items() if re.search(rf"\b({terms})\b", words)), None)
+    return next(
+        (kind for kind, terms in kinds.items() if re.search(rf"\b({terms})\b", words)), None
+    )

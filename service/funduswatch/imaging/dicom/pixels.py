@@ -1,9 +1,10 @@
-"""Read a DICOM file's picture. Compressed frames go to the same readers as files of their format."""
+"""Read a DICOM file's picture. Compressed frames go to the readers of their own formats."""
 
 import io
 import logging
 import zlib
 from dataclasses import replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -137,9 +138,8 @@ def _read_plain(dataset: Dataset) -> Raster:
     dataset.setdefault("BitsStored", dataset.BitsAllocated)
     if is_native and len(dataset.PixelData) < get_expected_length(dataset):
         raise ImageRefusedError(Reason.INCOMPLETE, "the DICOM ends before its last pixel")
-    samples, _ = get_decoder(syntax).as_array(
-        dataset, raw=True, view_only=is_native, decoding_plugin="" if is_native else "pydicom"
-    )
+    options: dict[str, Any] = {"view_only": True} if is_native else {"decoding_plugin": "pydicom"}
+    samples, _ = get_decoder(syntax).as_array(dataset, raw=True, **options)
     if samples.ndim > 2 + (dataset.SamplesPerPixel > 1):
         raise ImageRefusedError(Reason.MULTI_FRAME, f"{len(samples)} frames")
     is_planar = samples.ndim == 3 and dataset.PlanarConfiguration == 1

@@ -30,7 +30,8 @@ def read(data: bytes) -> Raster:
 
 def _read_chunks(data: bytes) -> dict[bytes, bytes]:
     """The EXIF and animation chunks, once the size is checked and the last chunk is found."""
-    chunks, offset = {}, 8
+    chunks: dict[bytes, bytes] = {}
+    offset = 8
     while offset + _CHUNK_HEAD.size <= len(data):
         length, kind = _CHUNK_HEAD.unpack_from(data, offset)
         start = offset + _CHUNK_HEAD.size
