@@ -7,6 +7,7 @@ import platform
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from funduswatch.forest.model import Model
 from funduswatch.imaging.decode import Picture, decode_image
 from funduswatch.imaging.encode import encode_jpeg, encode_png
 from funduswatch.imaging.overlay import draw_overlay
-from funduswatch.measures.values import Quality
+from funduswatch.measures.values import Measurements, Quality
 from funduswatch.measures.vessels import measure_vessels
 from funduswatch.vessels import segmentation as vessels
 
@@ -69,6 +70,14 @@ def process_image(data: bytes, model: Model, options: Options) -> Result | Refus
     with _timed(timings_ms, "render"):
         files = {f"{name}.png": encode_png(plane) for name, plane in planes.items()}
         files["overlay.jpg"] = _overlay(picture, found, quality)
+    notes: tuple[str, ...] = ()
+    if picture.dicom_header is not None and options.dicom_output:
+        with _timed(timings_ms, "dicom"):
+            recipe = [hashlib.sha256(data).hexdigest(), model.sha256, __version__, repr(options)]
+            derived, notes = _dicom_files(
+                picture, found, measurements, quality, files["overlay.jpg"], " ".join(recipe)
+            )
+            files |= derived
     height, width = picture.rgb.shape[:2]
     manifest = model.manifest
     facts = Facts(
@@ -88,6 +97,7 @@ def process_image(data: bytes, model: Model, options: Options) -> Result | Refus
         measurements=measurements,
         outputs={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
         timings_ms=timings_ms,
+        notes=notes,
     )
     return Result(files, facts)
 
@@ -114,6 +124,28 @@ def _overlay(picture: Picture, found: vessels.Segmentation, quality: Quality) ->
     warnings = [flag.label for flag in quality.flags]
     draw_overlay(canvas, found.mask, f"funduswatch {found.model.label}", warnings)
     return encode_jpeg(canvas)
+
+
+def _dicom_files(
+    picture: Picture,
+    found: vessels.Segmentation,
+    measurements: Measurements,
+    quality: Quality,
+    overlay_jpeg: bytes,
+    fingerprint: str,
+) -> tuple[dict[str, bytes], tuple[str, ...]]:
+    """The DICOM objects, or a note that says why there are none."""
+    from funduswatch.imaging.dicom import output  # highdicom is slow to load.
+
+    assert picture.dicom_header is not None
+    if missing := output.missing_references(picture.dicom_header):
+        return {}, (f"No DICOM output: the source has no {' or '.join(missing)}.",)
+    manifest = found.model.manifest
+    derivation = output.Derivation(__version__, manifest.name, manifest.version, fingerprint)
+    flags = [(flag.value, flag.label) for flag in quality.flags]
+    return output.derive_objects(
+        picture.dicom_header, derivation, found.mask, overlay_jpeg, asdict(measurements), flags
+    ), ()
 
 
 @contextmanager

@@ -1,0 +1,194 @@
+"""A result as DICOM objects that join the source's study: mask, overlay and report."""
+
+import io
+import logging
+import uuid
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import highdicom as hd
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset, uid
+from pydicom.encaps import encapsulate
+from pydicom.sr.coding import Code
+
+from funduswatch.imaging.dicom import report
+from funduswatch.imaging.dicom.facts import DicomFacts, read_facts, text, values
+from funduswatch.imaging.dicom.kinds import OUR_MANUFACTURER
+from funduswatch.imaging.dicom.source import REFERENCE_UIDS, UTF_8, stand_in
+from funduswatch.imaging.overlay import VESSEL_COLOUR
+
+# Its messages quote patients' names.
+logging.getLogger("highdicom").propagate = False
+
+_UID_NAMESPACE = uuid.UUID("5b0f0c52-3c0e-4a56-9f1d-6f3a0e7c2d41")
+_TISSUE = Code("85756007", "SCT", "Tissue")
+_ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
+_SOURCE_IMAGE = Code("121322", "DCM", "Source image for image processing operation")
+# Well above a camera's own, so that archives list our series last.
+_FIRST_SERIES_NUMBER = 9001
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """What made a result."""
+
+    software_version: str
+    model_name: str
+    model_version: str
+    fingerprint: str
+    """Equal for equal bytes, model and settings. The UIDs follow from it, so a retry keeps them."""
+
+    def uid(self, role: str) -> str:
+        return _uid(f"{self.fingerprint} {role}")
+
+
+def missing_references(header: Dataset) -> list[str]:
+    """The UIDs that the header lacks, without which nothing can join its study or refer to it."""
+    return [keyword for keyword in REFERENCE_UIDS if not text(header, keyword)]
+
+
+def derive_objects(
+    header: Dataset,
+    derivation: Derivation,
+    mask: NDArray[np.bool_],
+    overlay_jpeg: bytes,
+    measurements: Mapping[str, float | None],
+    flags: Sequence[tuple[str, str]],
+) -> dict[str, bytes]:
+    """The three files by name. `overlay_jpeg` is baseline 4:2:2 and of the mask's size."""
+    with warnings.catch_warnings(action="ignore"):
+        facts, source = read_facts(header), stand_in(header)
+        objects = {
+            "segmentation.dcm": _segmentation(source, facts, derivation, mask),
+            "overlay.dcm": _secondary_capture(source, derivation, overlay_jpeg),
+            "report.dcm": _report(source, facts, derivation, measurements, flags),
+        }
+        orientation = values(header, "PatientOrientation")
+        for name in ("segmentation.dcm", "overlay.dcm"):
+            objects[name].PatientOrientation = orientation if len(orientation) == 2 else None
+            objects[name].Laterality = facts.eye
+        return {name: _finish(derived, facts) for name, derived in objects.items()}
+
+
+def _uid(name: str) -> str:
+    return f"2.25.{uuid.uuid5(_UID_NAMESPACE, name).int}"
+
+
+def _series(derivation: Derivation, position: int, description: str) -> dict[str, Any]:
+    return {
+        "series_instance_uid": derivation.uid(f"series {position}"),
+        "sop_instance_uid": derivation.uid(f"instance {position}"),
+        "series_number": _FIRST_SERIES_NUMBER + position,
+        "instance_number": 1,
+        "series_description": description,
+        "manufacturer": OUR_MANUFACTURER,
+        "manufacturer_model_name": f"{derivation.model_name}@{derivation.model_version}"[:64],
+        "software_versions": derivation.software_version,
+        "device_serial_number": "none",
+    }
+
+
+def _segmentation(
+    source: Dataset, facts: DicomFacts, derivation: Derivation, mask: NDArray[np.bool_]
+) -> Dataset:
+    vessels = hd.seg.SegmentDescription(
+        segment_number=1,
+        segment_label="Retinal vessels",
+        segmented_property_category=_TISSUE,
+        segmented_property_type=report.BLOOD_VESSEL,
+        algorithm_type=hd.seg.SegmentAlgorithmTypeValues.AUTOMATIC,
+        algorithm_identification=hd.AlgorithmIdentificationSequence(
+            f"funduswatch {derivation.model_name}"[:64],
+            _ARTIFICIAL_INTELLIGENCE,
+            derivation.model_version,
+        ),
+        tracking_uid=derivation.uid("tracking"),
+        tracking_id="Retinal vessels",
+        anatomic_regions=[report.RETINA],
+        display_color=hd.color.CIELabColor.from_rgb(*VESSEL_COLOUR),
+    )
+    if facts.eye:
+        side = hd.sr.CodedConcept.from_code(report.SIDES[facts.eye])
+        vessels.AnatomicRegionSequence[0].AnatomicRegionModifierSequence = [side]
+    return hd.seg.Segmentation(
+        [source],
+        mask[np.newaxis],
+        hd.seg.SegmentationTypeValues.BINARY,
+        [vessels],
+        content_label="VESSELS",
+        omit_empty_frames=False,
+        **_series(derivation, 0, "Retinal vessel segmentation"),
+    )
+
+
+def _secondary_capture(source: Dataset, derivation: Derivation, jpeg: bytes) -> Dataset:
+    # highdicom would encode the pixels a second time, so it gets one and the JPEG replaces it.
+    capture = hd.sc.SCImage(
+        np.zeros((1, 1, 3), np.uint8),
+        photometric_interpretation="RGB",
+        bits_allocated=8,
+        coordinate_system="PATIENT",
+        study_instance_uid=source.StudyInstanceUID,
+        patient_orientation=("L", "F"),
+        **_series(derivation, 1, "Retinal vessel overlay"),
+    )
+    capture.copy_patient_and_study_information(source)
+    capture.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
+    capture.Rows, capture.Columns = source.Rows, source.Columns
+    capture.PhotometricInterpretation = "YBR_FULL_422"
+    capture.add_new("PixelData", "OB", encapsulate([jpeg]))
+    capture["PixelData"].is_undefined_length = True
+    capture.LossyImageCompression = "01"
+    capture.LossyImageCompressionMethod = "ISO_10918_1"
+    capture.LossyImageCompressionRatio = round(3 * source.Rows * source.Columns / len(jpeg), 1)
+    capture.DerivationDescription = "The photograph, with the vessels that were found tinted"
+    reference = Dataset()
+    reference.ReferencedSOPClassUID = source.SOPClassUID
+    reference.ReferencedSOPInstanceUID = source.SOPInstanceUID
+    reference.PurposeOfReferenceCodeSequence = [hd.sr.CodedConcept.from_code(_SOURCE_IMAGE)]
+    capture.SourceImageSequence = [reference]
+    return capture
+
+
+def _report(
+    source: Dataset,
+    facts: DicomFacts,
+    derivation: Derivation,
+    measurements: Mapping[str, float | None],
+    flags: Sequence[tuple[str, str]],
+) -> Dataset:
+    content = report.measurement_report(
+        facts,
+        measurements,
+        flags,
+        hd.sr.AlgorithmIdentification(
+            f"funduswatch {derivation.model_name}", derivation.model_version
+        ),
+        device_uid=_uid("device"),
+        tracking_uid=derivation.uid("tracking"),
+    )
+    scheme = hd.coding_schemes.CodingSchemeIdentificationItem(
+        report.SCHEME, name="funduswatch measurements and flags"
+    )
+    return hd.sr.ComprehensiveSR(
+        [source],
+        content[0],
+        is_complete=True,
+        coding_schemes=[scheme],
+        **_series(derivation, 2, "Retinal vessel measurements"),
+    )
+
+
+def _finish(derived: Dataset, facts: DicomFacts) -> bytes:
+    """Put the source's true class where the stand-in's went, and encode."""
+    derived.SpecificCharacterSet = UTF_8
+    for element in derived.iterall():
+        if element.keyword == "ReferencedSOPClassUID":
+            element.value = facts.sop_class_uid
+    buffer = io.BytesIO()
+    derived.save_as(buffer, enforce_file_format=True)
+    return buffer.getvalue()
