@@ -4,10 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.errors import ImageRefusedError
+from funduswatch.measures.likeness import THUMBNAIL_PX, find_objection
 from funduswatch.reasons import Reason
 from funduswatch.vessels.field import Field, find_field
 
 MIN_SIDE_PX = 200
+_MIN_FIELD_PX = 150
+_BLANK_RANGE = 8
 
 
 def find_fundus(rgb: NDArray[np.uint8]) -> Field:
@@ -19,4 +22,13 @@ def find_fundus(rgb: NDArray[np.uint8]) -> Field:
     field = find_field(rgb)
     if field is None:
         raise ImageRefusedError(Reason.BLANK)
+    inside = field.mask_at((THUMBNAIL_PX, THUMBNAIL_PX), field.box)
+    if objection := find_objection(rgb, field.box, inside, is_round=field.is_round):
+        if np.ptp(rgb[::8, ::8], axis=(0, 1)).max() <= _BLANK_RANGE:
+            raise ImageRefusedError(Reason.BLANK)
+        raise ImageRefusedError(Reason.NOT_FUNDUS, objection)
+    if field.diameter_px < _MIN_FIELD_PX:
+        raise ImageRefusedError(
+            Reason.TOO_SMALL, f"its field is {field.diameter_px:.0f} pixels wide"
+        )
     return field

@@ -70,7 +70,10 @@ def derive_objects(
         orientation = values(header, "PatientOrientation")
         for name in ("segmentation.dcm", "overlay.dcm"):
             objects[name].PatientOrientation = orientation if len(orientation) == 2 else None
-            objects[name].Laterality = facts.eye
+        # A Segmentation may not have Laterality, and a Secondary Capture must, even if empty.
+        objects["overlay.dcm"].Laterality = facts.eye
+        if facts.eye:
+            objects["segmentation.dcm"].ImageLaterality = facts.eye
         return {name: _finish(derived, facts) for name, derived in objects.items()}
 
 

@@ -29,7 +29,10 @@ _LENGTHS = {
 _MEASUREMENTS = {
     "vessel_density_fraction": (Code("DENSITY", SCHEME, "Vessel density"), _RATIO),
     "tortuosity_ratio": (Code("TORTUOSITY", SCHEME, "Vessel tortuosity"), _RATIO),
-    "fractal_dimension": (Code("126050", "DCM", "Fractal Dimension"), Code("1", "UCUM", "no units")),
+    "fractal_dimension": (
+        Code("126050", "DCM", "Fractal Dimension"),
+        Code("1", "UCUM", "no units"),
+    ),
     "branch_point_count": (
         Code("BRANCH_POINTS", SCHEME, "Vessel branch points"),
         Code("{count}", "UCUM", "count"),
