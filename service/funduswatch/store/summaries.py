@@ -1,0 +1,104 @@
+"""Counts over many runs, each from a tally or a small index."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection
+
+from funduswatch.clock import to_timestamp
+from funduswatch.store.records import Record, rows
+
+_QUARTER_SECONDS = 900
+_SIZE_SAMPLE_RUNS = 200
+_GONE_WRONG = (
+    "FROM runs INDEXED BY runs_gone_wrong "
+    "WHERE status IN ('rejected', 'failed') AND finished_at >= ?"
+)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Arrivals by how they ended. Runs that `reprocess` made are not counted."""
+
+    arrived: int = 0
+    done: int = 0
+    flagged: int = 0
+    skipped: int = 0
+    rejected: int = 0
+    failed: int = 0
+
+
+@dataclass(frozen=True)
+class Backlog:
+    waiting: int
+    queued: int
+    running: int
+    oldest_queued_at: str | None
+    """Of the arrivals: what `reprocess` queues is in no hurry."""
+
+
+_SUMS = ", ".join(f"coalesce(sum({name}), 0)" for name in Tally.__dataclass_fields__)
+
+
+def tally_since(connection: Connection, since: datetime) -> Tally:
+    query = f"SELECT {_SUMS} FROM tallies WHERE quarter >= ?"
+    return Tally(*connection.exec_driver_sql(query, (_quarter(since),)).one())
+
+
+def tally_by_camera(
+    connection: Connection, since: datetime, until: datetime
+) -> dict[str | None, Tally]:
+    query = f"""
+        SELECT camera, {_SUMS} FROM tallies
+        WHERE quarter >= ? AND quarter < ? AND arrived > 0 GROUP BY camera
+    """
+    found = connection.exec_driver_sql(query, (_quarter(since), _quarter(until)))
+    return {camera or None: Tally(*counts) for camera, *counts in found}
+
+
+def first_arrival(connection: Connection) -> datetime | None:
+    quarter = connection.exec_driver_sql("SELECT min(quarter) FROM tallies").scalar()
+    return None if quarter is None else datetime.fromtimestamp(quarter * _QUARTER_SECONDS, UTC)
+
+
+def read_backlog(connection: Connection) -> Backlog:
+    count = "(SELECT count(*) FROM runs WHERE status = ?)"
+    query = f"""
+        SELECT {count}, {count}, {count}, min(received_at)
+        FROM runs INDEXED BY runs_backlog WHERE status = 'queued' AND id = arrival_id
+    """
+    return Backlog(*connection.exec_driver_sql(query, ("waiting", "queued", "running")).one())
+
+
+def count_failed(connection: Connection, since: datetime) -> int:
+    query = f"SELECT count(nullif(status, 'rejected')) {_GONE_WRONG}"
+    return int(connection.exec_driver_sql(query, (to_timestamp(since),)).scalar_one())
+
+
+def latest_gone_wrong(connection: Connection, since: datetime, limit: int) -> list[Record]:
+    query = f"""
+        SELECT id AS run_id, status, reason, finished_at {_GONE_WRONG}
+        ORDER BY finished_at DESC LIMIT ?
+    """
+    return rows(connection, query, to_timestamp(since), limit)
+
+
+def active_model_label(connection: Connection) -> str | None:
+    return connection.exec_driver_sql("SELECT model FROM model_versions WHERE is_active").scalar()
+
+
+def typical_sizes(connection: Connection) -> tuple[float, float]:
+    """The mean bytes of an original and of a result folder, over the latest results."""
+    query = """
+        SELECT coalesce(avg(source_bytes), 0), coalesce(avg(result_bytes), 0) FROM (
+            SELECT source_bytes,
+                   (SELECT sum(size_bytes) FROM outputs WHERE run_id = runs.id) AS result_bytes
+            FROM runs WHERE status = 'done' ORDER BY received_at DESC LIMIT ?
+        )
+    """
+    original, result = connection.exec_driver_sql(query, (_SIZE_SAMPLE_RUNS,)).one()
+    return original, result
+
+
+def _quarter(moment: datetime) -> int:
+    return int(moment.timestamp()) // _QUARTER_SECONDS

@@ -1,0 +1,18 @@
+"""Rows put straight into a real database, for tests that need more runs than pictures."""
+
+from sqlalchemy import insert
+
+from funduswatch.store.schema import models, names, runs
+
+
+def add_model(connection, name, version):
+    model = {"name": name, "version": version, "sha256": name + version, "method": name}
+    added = connection.execute(insert(models), model | {"added_at": "2027", "manifest": {}})
+    return added.inserted_primary_key.id
+
+
+def add_run(connection, run_id, source_path="eye.jpg", patient_id=None, patient_name=None, **run):
+    usual = {"arrival_id": run_id, "status": "done", "received_at": "2027-01-02T12:00:00.000Z"}
+    connection.execute(insert(runs), usual | run | {"id": run_id})
+    identity = {"source_path": source_path, "patient_id": patient_id, "patient_name": patient_name}
+    connection.execute(insert(names), identity | {"run_id": run_id})
