@@ -91,12 +91,16 @@ def _create_runs() -> None:
     op.create_index("runs_by_source", "runs", ["source_sha256"])
     op.create_index("runs_by_arrival", "runs", ["arrival_id"])
     op.create_index(
-        "runs_queue", "runs", ["priority", "received_at"], sqlite_where=sa.text("status = 'queued'")
+        "runs_queue",
+        "runs",
+        ["status", "priority", "received_at"],
+        sqlite_where=sa.text("status = 'queued'"),
     )
     op.create_table(
         "names",
         _run_key(),
         sa.Column("source_path", sa.Text, nullable=False),
+        sa.Column("source_raw", sa.LargeBinary),
         sa.Column("result_dir", sa.Text),
         sa.Column("notice_path", sa.Text),
         sa.Column("patient_id", sa.Text),
@@ -165,8 +169,12 @@ def _create_intake_memory() -> None:
         "sightings",
         sa.Column("path_key", sa.LargeBinary, primary_key=True),
         sa.Column("signature", sa.Text),
+        sa.Column("look_at", sa.Text),
         sa.Column("run_id", sa.Integer, sa.ForeignKey("runs.id"), nullable=False),
         sqlite_with_rowid=False,
+    )
+    op.create_index(
+        "sightings_due", "sightings", ["look_at"], sqlite_where=sa.text("look_at IS NOT NULL")
     )
     op.create_index("sightings_by_run", "sightings", ["run_id"])
     op.create_table(

@@ -1,7 +1,8 @@
 """Writing files so that they survive a power cut."""
 
+import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,7 +26,38 @@ def write_synced(path: Path | str, data: bytes, mode: int = 0o600, at: int | Non
         os.fsync(descriptor)
 
 
-def sync_folder(folder: Path) -> None:
-    """Return once the folder's list of names is on the disk."""
-    with opened(folder, os.O_RDONLY | os.O_DIRECTORY) as descriptor:
-        os.fsync(descriptor)
+def sync_folder(folder: Path | int) -> None:
+    """Return once the list of names in a folder, or in an open one, is on the disk."""
+    if isinstance(folder, Path):
+        with opened(folder, os.O_RDONLY | os.O_DIRECTORY) as descriptor:
+            return sync_folder(descriptor)
+    try:
+        os.fsync(folder)
+    except OSError as error:
+        # Some network file systems cannot sync a folder: their server does so by itself.
+        if error.errno != errno.EINVAL:
+            raise
+    return None
+
+
+@contextmanager
+def opened_below(
+    root: Path, names: Iterable[str], make: Callable[[str, int], None] | None = None
+) -> Iterator[int]:
+    """Open a folder below `root` without following a link. `make` creates one that is missing."""
+    flags = os.O_RDONLY | os.O_DIRECTORY
+    descriptor = os.open(root, flags)
+    try:
+        for name in names:
+            try:
+                inner = os.open(name, flags | os.O_NOFOLLOW, dir_fd=descriptor)
+            except FileNotFoundError:
+                if make is None:
+                    raise
+                make(name, descriptor)
+                inner = os.open(name, flags | os.O_NOFOLLOW, dir_fd=descriptor)
+            os.close(descriptor)
+            descriptor = inner
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -5,17 +5,25 @@ transaction, so that nobody removes a copy between another's storing it and reco
 """
 
 import hashlib
+import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
-from funduswatch.durable import sync_folder, write_synced
-from funduswatch.store.database import Database
+from funduswatch.durable import sync_folder
+from funduswatch.store.database import Database, StoreUnavailableError
 from funduswatch.store.layout import Layout
 from funduswatch.store.schema import runs
+
+_NEEDED = (
+    select(runs.c.id)
+    .where(runs.c.source_sha256 == bindparam("sha256"), runs.c.original_kept)
+    .limit(1)
+)
 
 
 def read_verified(path: Path, sha256: str) -> bytes | None:
@@ -27,35 +35,49 @@ def read_verified(path: Path, sha256: str) -> bytes | None:
     return data if hashlib.sha256(data).hexdigest() == sha256 else None
 
 
+@dataclass(frozen=True)
+class Copy:
+    path: Path
+    sha256: str
+
+
 @contextmanager
-def copied(layout: Layout, sha256: str, data: bytes) -> Iterator[Path]:
-    """A synced copy in the scratch folder, for `keep`."""
-    path = _scratch_path(layout, sha256)
+def copied(layout: Layout, chunks: Iterable[bytes]) -> Iterator[Copy]:
+    """A synced copy in the scratch folder, which is deleted unless it is given to `keep`."""
+    path, digest = _scratch_path(layout, "copy"), hashlib.sha256()
     try:
-        write_synced(path, data)
-        yield path
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            for chunk in chunks:
+                digest.update(chunk)
+                file.write(chunk)
+            file.flush()
+            os.fsync(file)
+        yield Copy(path, digest.hexdigest())
     finally:
         path.unlink(missing_ok=True)
 
 
-def keep(layout: Layout, sha256: str, copy: Path) -> None:
+def keep(layout: Layout, copy: Copy) -> None:
     """Put a copy in place, which also mends an earlier one. Call it in a write transaction."""
-    target = layout.original(sha256)
+    target = layout.original(copy.sha256)
     layout.make_folder(target.parent)
-    copy.replace(target)
+    copy.path.replace(target)
     sync_folder(target.parent)
 
 
 @contextmanager
-def in_doubt(database: Database, sha256: str | None) -> Iterator[None]:
-    """Surrounds a transaction after which, or after a crash in which, no run may need the copy."""
-    if sha256 is None:
+def in_doubt(database: Database, *hashes: str | None) -> Iterator[None]:
+    """Surrounds a transaction after which, or after a crash in which, no run may need these."""
+    markers = [_scratch_path(database.layout, sha256) for sha256 in set(hashes) if sha256]
+    for marker in markers:
+        marker.touch(0o600)
+    try:
         yield
-        return
-    marker = _scratch_path(database.layout, sha256)
-    marker.touch(0o600)
-    yield
-    _resolve(database, marker)
+    finally:
+        # A marker that cannot be dealt with now stays for `tidy`.
+        with suppress(StoreUnavailableError):
+            for marker in markers:
+                _resolve(database, marker)
 
 
 def tidy(database: Database) -> None:
@@ -67,15 +89,14 @@ def tidy(database: Database) -> None:
 
 def drop_if_unneeded(connection: Connection, layout: Layout, sha256: str) -> bool:
     """Delete an original unless some run keeps it. Call it in a write transaction."""
-    needed = select(runs.c.id).where(runs.c.source_sha256 == sha256, runs.c.original_kept).limit(1)
-    if connection.scalar(needed) is not None:
+    if connection.scalar(_NEEDED, {"sha256": sha256}) is not None:
         return False
     layout.original(sha256).unlink(missing_ok=True)
     return True
 
 
-def _scratch_path(layout: Layout, sha256: str) -> Path:
-    return layout.scratch / f"{sha256}.{uuid.uuid4().hex}"
+def _scratch_path(layout: Layout, stem: str) -> Path:
+    return layout.scratch / f"{stem}.{uuid.uuid4().hex}"
 
 
 def _resolve(database: Database, marker: Path) -> None:

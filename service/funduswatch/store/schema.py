@@ -4,7 +4,7 @@ Times are UTC in ISO 8601 with milliseconds, so that they sort as text. Only `na
 that can identify a person.
 """
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
 from sqlalchemy import JSON, Boolean, Column, Float, Integer, LargeBinary, MetaData, Table, Text
 
@@ -21,6 +21,12 @@ class Status(StrEnum):
     FORGOTTEN = "forgotten"
 
 
+class Priority(IntEnum):
+    CAPTURE = 0
+    BULK = 1
+    REPROCESS = 2
+
+
 UNFINISHED = (Status.WAITING, Status.QUEUED, Status.RUNNING)
 
 metadata = MetaData()
@@ -35,6 +41,7 @@ runs = Table(
     # The id of the file's first run. It differs from `id` only in a run made by `reprocess`.
     Column("arrival_id", Integer),
     Column("status", Text, nullable=False),
+    # In a queued run, a reason means that only its notice is still to be written.
     Column("reason", Text),
     # The status that the run takes once what it has staged is in the outbox.
     Column("staged_status", Text),
@@ -66,6 +73,8 @@ names = Table(
     metadata,
     Column("run_id", Integer, primary_key=True),
     Column("source_path", Text, nullable=False),
+    # The path's own bytes where they are not UTF-8, which `source_path` then spells as \xNN.
+    Column("source_raw", LargeBinary),
     Column("result_dir", Text),
     Column("notice_path", Text),
     Column("patient_id", Text),
@@ -159,8 +168,10 @@ sightings = Table(
     "sightings",
     metadata,
     Column("path_key", LargeBinary, primary_key=True),
-    # Size and times. Null makes intake read the file again.
+    # The file's size and times.
     Column("signature", Text),
+    # When to read the file again even if it seems unchanged.
+    Column("look_at", Text),
     Column("run_id", Integer, nullable=False),
 )
 

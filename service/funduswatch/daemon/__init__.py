@@ -1,0 +1,1 @@
+"""The service: one supervising loop, and threads for everything that can block."""

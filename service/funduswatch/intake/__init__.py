@@ -1,0 +1,1 @@
+"""Finding the files in the incoming folder, and reading them once they have settled."""

@@ -1,0 +1,46 @@
+"""File system events. They only say where to look sooner: the scan is the truth."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from watchdog import events
+from watchdog.observers import Observer
+from watchdog.observers.api import BaseObserver
+
+# Not modifications, which come with every write, nor our own reads.
+_WANTED: list[type[events.FileSystemEvent]] = [
+    events.FileCreatedEvent,
+    events.FileClosedEvent,
+    events.FileMovedEvent,
+    events.DirCreatedEvent,
+    events.DirMovedEvent,
+]
+
+
+class Events(events.FileSystemEventHandler):
+    """Calls `notice` from another thread, with paths relative to the root."""
+
+    def __init__(self, root: Path, notice: Callable[[str], None]) -> None:
+        self._root = root
+        self._prefix = ""
+        self._notice = notice
+        self._observer: BaseObserver | None = None
+
+    def restart(self) -> None:
+        """Watch the folder that is there now. Raises OSError past the kernel's limits."""
+        self.stop()
+        self._prefix = f"{self._root.resolve()}/"
+        self._observer = Observer()
+        self._observer.schedule(self, self._prefix[:-1], recursive=True, event_filter=_WANTED)
+        self._observer.start()
+
+    def stop(self) -> None:
+        observer, self._observer = self._observer, None
+        if observer is not None:
+            observer.stop()
+
+    def on_any_event(self, event: events.FileSystemEvent) -> None:
+        for path in map(os.fsdecode, (event.src_path, event.dest_path)):
+            if path.startswith(self._prefix):
+                self._notice(path.removeprefix(self._prefix))

@@ -1,0 +1,23 @@
+"""The short text that stands in the outbox where a result would have been."""
+
+from datetime import datetime
+
+from funduswatch.reasons import Reason
+
+
+def notice_text(
+    source_path: str, received_at: str, run_id: int, reason: Reason, detail: str
+) -> bytes:
+    time = datetime.fromisoformat(received_at).astimezone()
+    lines = [
+        f"There is no result for {source_path}",
+        "",
+        f"Why: {reason.summary}",
+        *([f"Details: {detail}"] if detail else []),
+        f"What to do: {reason.remedy}",
+        "",
+        f"The file arrived on {time:%Y-%m-%d at %H:%M}.",
+        f"For your administrator: run {run_id}, {reason.status}, reason {reason.value}.",
+    ]
+    # With the mark and these line ends, every version of Windows' Notepad shows it properly.
+    return "".join(f"{line}\r\n" for line in lines).encode("utf-8-sig")

@@ -1,0 +1,1 @@
+"""Runs the one worker function somewhere else than in the calling process."""
