@@ -40,13 +40,13 @@ def result_json(facts: Facts, arrival: Arrival) -> bytes:
         **facts.to_dict(),
         "attempts": [dict(attempt) for attempt in arrival.attempts],
     }
-    return f"{json.dumps(_readable(record), indent=2, ensure_ascii=False)}\n".encode()
+    return f"{json.dumps(readable(record), indent=2, ensure_ascii=False)}\n".encode()
 
 
-def _readable(value: Any) -> Any:
+def readable(value: Any) -> Any:
     """Spell the bytes of a name that is not UTF-8 as \\xNN: strict parsers refuse surrogates."""
     if isinstance(value, dict):
-        return {key: _readable(item) for key, item in value.items()}
+        return {key: readable(item) for key, item in value.items()}
     if isinstance(value, str):
         return value.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return value

@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperGroup
 
 from funduswatch import __version__
-from funduswatch.cli import evaluate, install, serve, train
+from funduswatch.cli import evaluate, install, segment, serve, train
 from funduswatch.errors import FunduswatchError
 
 IMAGES = "Images"
@@ -59,6 +59,7 @@ def main(
 
 
 # Images
+app.command(rich_help_panel=IMAGES)(segment.segment)
 app.command(rich_help_panel=IMAGES)(serve.serve)
 
 # Records

@@ -11,7 +11,8 @@ from funduswatch.forest.compiled import kernel
 # Cyan differs from a retina in lightness and on the blue-yellow axis as well as the red-green
 # one, so it stands out under each kind of colour blindness.
 VESSEL_COLOUR = (0, 229, 255)
-_OPACITY_PERCENT = 60
+_OPACITY_PERCENT = 70
+_CAPTION_COLOUR = (48, 48, 48)
 _WARNING_COLOUR = (255, 214, 0)
 _LINES_PER_SIDE = 48
 _MIN_TEXT_PX = 11
@@ -23,8 +24,9 @@ def draw_overlay(
     """Draw on `canvas`, (H, W, 3), in place: the caption at the bottom, warnings at the top."""
     _tint(canvas, mask, np.array(VESSEL_COLOUR, np.uint8))
     text_px = max(_MIN_TEXT_PX, min(canvas.shape[:2]) // _LINES_PER_SIDE)
-    label = _label(caption, text_px, ink=(255, 255, 255), paper=(0, 0, 0))
-    _paste(canvas, label, top=len(canvas) - len(label))
+    label = _label(caption, text_px, ink=(255, 255, 255), paper=_CAPTION_COLOUR)
+    # On the right, because cameras burn their time stamps into the left.
+    _paste(canvas[::-1, ::-1], label[::-1, ::-1], top=0)
     for line, warning in enumerate(warnings):
         label = _label(f"! {warning}", text_px * 5 // 4, ink=(0, 0, 0), paper=_WARNING_COLOUR)
         _paste(canvas, label, top=line * (len(label) + text_px // 4))

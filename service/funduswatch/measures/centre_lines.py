@@ -12,9 +12,10 @@ from funduswatch.measures.skeleton import Indices, Plane
 
 Floats = NDArray[np.float64]
 
-# A cut this much wider than its narrowest neighbour runs along a branch, not across the vessel.
+# A cut this much wider than its path's mean runs along a branch, not across the vessel.
 _STRAY_WIDTH = 1.6
-_WIDTH_WINDOW = 4
+_WIDTH_WINDOW = 10
+_MIN_REDRAWN_POINTS = 4
 
 
 @kernel
@@ -51,14 +52,58 @@ def _sample(mask: Plane, x: float, y: float) -> float:
 
 @inline
 def _to_edge(mask: Plane, x: float, y: float, step_x: float, step_y: float, limit: int) -> float:
-    """How many steps lead from a point inside to where the mask falls through one half."""
-    inside = _sample(mask, x, y)
+    """The distance from a point inside to the edge, as the area under the mask along the ray.
+
+    Unlike the place where the mask falls through one half, that is unbiased on a stepped edge.
+    """
+    before = _sample(mask, x, y)
+    area = before / 2
     for steps in range(1, limit):
         level = _sample(mask, x + steps * step_x, y + steps * step_y)
-        if level < 0.5:
-            return steps - (0.5 - level) / (inside - level)
-        inside = level
+        if level == 0 or before < min(level, 0.5):
+            return area
+        area, before = area + level, level
     return np.nan
+
+
+@kernel
+def redraw_ends(
+    mask: Plane, points: Floats, starts: Indices, is_free: NDArray[np.bool_], limit_px: int
+) -> None:
+    """Redraw each free end along the middle of the vessel, to half a width from the vessel's tip.
+
+    Thinning bends an end towards a corner, or eats some of it, depending on its direction.
+    """
+    for path in range(len(starts) - 1):
+        count = starts[path + 1] - starts[path]
+        for side in range(2):
+            if not is_free[path, side] or count < 3 * _MIN_REDRAWN_POINTS:
+                continue
+            inward, end = 1 - 2 * side, starts[path + side] - side
+            # The bend reaches about one width in from the tip, so start just behind that.
+            redrawn, x, y, step_x, step_y, width = _MIN_REDRAWN_POINTS - 1, 0.0, 0.0, 0.0, 0.0, 0.0
+            while redrawn < count // 3:
+                redrawn += 1
+                anchor, behind = end + inward * redrawn, end + inward * (redrawn + redrawn // 2)
+                x, y = points[anchor, 0], points[anchor, 1]
+                step_x, step_y = x - points[behind, 0], y - points[behind, 1]
+                length = np.sqrt(step_x**2 + step_y**2)
+                step_x, step_y = step_x / length, step_y / length
+                width = _to_edge(mask, x, y, step_y, -step_x, limit_px)
+                width += _to_edge(mask, x, y, -step_y, step_x, limit_px)
+                if np.hypot(x - points[end, 0], y - points[end, 1]) > 1.2 * width + 2:
+                    break
+            reach = _to_edge(mask, x, y, step_x, step_y, limit_px) - width / 2
+            # A ray that leaves early has met the side of a bend, which is real and stays.
+            if reach > 0.5 * np.hypot(x - points[end, 0], y - points[end, 1]):
+                for back in range(redrawn):
+                    share = reach * (redrawn - back) / redrawn
+                    new_x, new_y = x + share * step_x, y + share * step_y
+                    left = _to_edge(mask, new_x, new_y, step_y, -step_x, limit_px)
+                    right = _to_edge(mask, new_x, new_y, -step_y, step_x, limit_px)
+                    aside = (left - right) / 2 if left + right < _STRAY_WIDTH * width else 0.0
+                    points[end + inward * back, 0] = new_x + aside * step_y
+                    points[end + inward * back, 1] = new_y - aside * step_x
 
 
 @kernel
@@ -86,17 +131,21 @@ def steady_widths(widths: Floats, starts: Indices) -> Floats:
     steadied = np.full(len(widths), np.nan)
     for path in range(len(starts) - 1):
         first, end = starts[path], starts[path + 1]
+        # The second mean leaves out the strays that swelled the first.
+        widest = _STRAY_WIDTH * _mean_below(widths, first, end, np.inf)
+        widest = _STRAY_WIDTH * _mean_below(widths, first, end, widest)
         for index in range(first, end):
-            low, high = max(first, index - _WIDTH_WINDOW), min(end, index + _WIDTH_WINDOW + 1)
-            narrowest = np.inf
-            for width in widths[low:high]:
-                if width < narrowest:
-                    narrowest = width
-            total = count = 0.0
-            for width in widths[low:high]:
-                if width <= _STRAY_WIDTH * narrowest + 1.5:
-                    total += width
-                    count += 1
-            if widths[index] <= _STRAY_WIDTH * narrowest + 1.5:
-                steadied[index] = total / count
+            if widths[index] < widest:
+                low, high = max(first, index - _WIDTH_WINDOW), min(end, index + _WIDTH_WINDOW + 1)
+                steadied[index] = _mean_below(widths, low, high, widest)
     return steadied
+
+
+@inline
+def _mean_below(widths: Floats, first: int, end: int, limit: float) -> float:
+    total = count = 0.0
+    for index in range(first, end):
+        if widths[index] < limit:
+            total += widths[index]
+            count += 1
+    return total / count

@@ -47,7 +47,7 @@ class _Lines:
 
     def are_clear_vessels(self) -> bool:
         """Lines stronger than vessels ever are, or better aligned, are ink."""
-        return self.are_faint_vessels(1.14) and self.strength < 0.22 and self.alignment < 0.42
+        return self.are_faint_vessels(1.14) and self.strength < 0.22 and self.alignment < 0.52
 
 
 def find_objection(
@@ -89,7 +89,7 @@ def find_objection(
     if cool > _SKIN_WARMTH and _percentiles((red - green) / total, 10)[0] > 0:
         has_vessels = lines.are_faint_vessels(0.95 if cool > _RETINA_WARMTH else 1.05)
     else:
-        has_vessels = lines.are_clear_vessels() and np.all(slopes < _MAX_SLOPES_UNFRAMED)
+        has_vessels = lines.are_clear_vessels() and all(slopes < _MAX_SLOPES_UNFRAMED)
     return None if has_vessels else "it shows neither a round field nor vessels"
 
 
@@ -116,12 +116,14 @@ def _smooth_log(plane: NDArray[Any], level: float, sigma_px: float) -> NDArray[A
 
 def _percentiles(samples: NDArray[Any], *percents: int) -> NDArray[Any]:
     """By rank: `np.percentile` spends longer on its arguments than on so few samples."""
-    return np.sort(samples)[[len(samples) * percent // 100 for percent in percents]]
+    ranks = np.array(percents) * len(samples) // 100
+    return np.asarray(np.sort(samples)[ranks])
 
 
 def _flat_fraction(thumbnail: NDArray[Any], core: NDArray[np.bool_]) -> float:
     """The share of exactly even colour, leaving out what over- and under-exposure make even."""
-    red, green, blue = cv2.split(cv2.morphologyEx(thumbnail, cv2.MORPH_GRADIENT, _SQUARE))
+    change = cv2.morphologyEx(thumbnail, cv2.MORPH_GRADIENT, _SQUARE)
+    red, green, blue = np.moveaxis(np.asarray(change, np.uint8), 2, 0)
     exposed = (thumbnail[..., 0] < 250) & (thumbnail[..., 0] > 20)
     return float(np.mean((((red | green | blue) == 0) & exposed)[core]))
 

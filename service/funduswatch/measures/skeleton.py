@@ -25,6 +25,8 @@ class Skeleton:
     """(N, 2) as x, y: every path's pixels in order, one path after another."""
     starts: Indices
     """Path i is `points[starts[i] : starts[i + 1]]`."""
+    is_free: NDArray[np.bool_]
+    """(paths, 2): whether each path's first and last point is a vessel's tip, not a junction."""
     branch_point_count: int
 
 
@@ -41,7 +43,9 @@ def trace_skeleton(mask: NDArray[np.bool_]) -> Skeleton:
     paths, starts = _trace(plane, pixels, ring)
     count = _count_branch_points(plane, body, ring, pixels, paths, starts)
     rows, columns = np.divmod(paths, width)
-    return Skeleton(np.column_stack([columns, rows]) - 1.0, starts, count)
+    ends = np.column_stack([paths[starts[:-1]], paths[starts[1:] - 1]])
+    is_free = plane[ends[..., np.newaxis] + ring].sum(axis=2) == 1
+    return Skeleton(np.column_stack([columns, rows]) - 1.0, starts, is_free, count)
 
 
 def _removable_neighbourhoods() -> NDArray[np.bool_]:

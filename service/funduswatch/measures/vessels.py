@@ -6,14 +6,20 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.measures.centre_lines import Floats, cut_widths, smooth_paths, steady_widths
+from funduswatch.measures.centre_lines import (
+    Floats,
+    cut_widths,
+    redraw_ends,
+    smooth_paths,
+    steady_widths,
+)
 from funduswatch.measures.fractal import fractal_dimension
 from funduswatch.measures.skeleton import Indices, trace_skeleton
 from funduswatch.measures.values import Measurements, Scale
 
 # Every camera's mask is brought to this field diameter, so that "short" and "smooth" mean the same.
 WORKING_DIAMETER_PX = 1024
-_SMOOTHING_PX = 3.0
+_SMOOTHING_PX = 4.0
 _MIN_TORTUOSITY_PATH_DIAMETERS = 0.03
 _MAX_RADIUS_DIAMETERS = 0.05
 # A 20-degree field spans about 6 mm of retina and a 60-degree field about 18.
@@ -43,13 +49,13 @@ def measure_vessels(
     skeleton = trace_skeleton(working)
 
     # An enlarged mask has enlarged steps, and those must be smoothed away too.
-    sigma = max(_SMOOTHING_PX, 2 * zoom)
-    weights = cv2.getGaussianKernel(2 * round(2.5 * sigma) + 1, sigma).ravel()
-    points = smooth_paths(skeleton.points, skeleton.starts, np.asarray(weights, np.float64))
+    weights = _smoothing_weights(max(_SMOOTHING_PX, 2.5 * zoom))
+    points = smooth_paths(skeleton.points, skeleton.starts, weights)
     points = (points + 0.5) * (width / working.shape[1], height / working.shape[0]) - 0.5
     points += (left, top)
-    steps = _step_lengths(points, skeleton.starts)
     limit_px = round(_MAX_RADIUS_DIAMETERS * diameter_px) + 2
+    redraw_ends(levels, points, skeleton.starts, skeleton.is_free, limit_px)
+    steps = _step_lengths(points, skeleton.starts)
     widths = steady_widths(cut_widths(levels, points, skeleton.starts, limit_px), skeleton.starts)
     median, spread = _median_and_spread(widths, steps)
     length = float(steps.sum())
@@ -82,6 +88,14 @@ def _resample(levels: NDArray[np.uint8], zoom: float) -> NDArray[np.bool_]:
     height, width = (max(1, round(side * zoom)) for side in levels.shape)
     fine = cv2.resize(levels * np.uint8(255), (2 * width, 2 * height))
     return np.greater(cv2.resize(fine, (width, height), interpolation=cv2.INTER_AREA), 110)
+
+
+def _smoothing_weights(sigma_px: float) -> Floats:
+    """A Gaussian, corrected so that it does not pull a bend towards its centre."""
+    reach = round(3.5 * sigma_px)
+    squares = (np.arange(-reach, reach + 1) / sigma_px) ** 2
+    weights: Floats = (3 - squares) * np.exp(-squares / 2)
+    return weights
 
 
 def _step_lengths(points: Floats, starts: Indices) -> Floats:

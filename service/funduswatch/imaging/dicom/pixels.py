@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import cv2
+import imagecodecs
 import numpy as np
 import pydicom
 from pydicom import Dataset, uid
@@ -22,15 +23,16 @@ from funduswatch.imaging.formats import jpeg, jpeg2000
 from funduswatch.imaging.formats.exif import name_camera
 from funduswatch.imaging.limits import check_dimensions, check_file_size
 from funduswatch.imaging.raster import Raster, Samples
+from funduswatch.imaging.sniff import sniff
 from funduswatch.reasons import Reason
 
 # Its messages quote the values that they complain of, patients' names among them.
 logging.getLogger("pydicom").propagate = False
 
 _PIXEL_DATA_TAGS = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")
-_JPEG_SYNTAXES = {*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes}
 _YBR = ("YBR_FULL", "YBR_FULL_422")
 _COLOURS = ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR", "RGB", "YBR_ICT", "YBR_RCT", *_YBR)
+_FIRST_GROUPS = {0x0000, 0x0002, 0x0008}
 _META_START = 132
 _META_BYTES = 1024
 
@@ -54,7 +56,11 @@ def _read_header(data: bytes) -> Dataset:
     elif not any(tag in data for tag in _PIXEL_DATA_TAGS):
         # pydicom would take minutes to read a tail of zeros as millions of empty elements.
         data = data.rstrip(b"\0")
-    return _parse(data, stop_before_pixels=True)
+    header = _parse(data, stop_before_pixels=True)
+    # A class UID that is cut short can spell another class, so believe it only if more follows.
+    if not {tag.group for tag in header.keys()} - _FIRST_GROUPS:  # noqa: SIM118  # Not a dict.
+        raise ImageRefusedError(Reason.INCOMPLETE, "the DICOM ends within its header")
+    return header
 
 
 def _check_deflated(data: bytes) -> None:
@@ -107,16 +113,20 @@ def _read_frame(dataset: Dataset) -> Raster:
     syntax = dataset.file_meta.TransferSyntaxUID
     colour = text(dataset, "PhotometricInterpretation")
     is_ybr = colour in _YBR
-    if syntax in _JPEG_SYNTAXES:
-        frame = _only_frame(dataset)
+    dataset.NumberOfFrames = 1
+    dataset.setdefault("PlanarConfiguration", 0)
+    dataset.setdefault("PixelRepresentation", 0)
+    dataset.setdefault("BitsStored", dataset.BitsAllocated)
+    if syntax in uid.UncompressedTransferSyntaxes:
+        raster = _read_native(dataset)
+    elif syntax == uid.RLELossless:
+        raster = _read_run_lengths(dataset)
+    elif (kind := sniff(frame := _only_frame(dataset))) == "JPEG":
         raster = jpeg.read(frame, said_to_be_rgb=colour == "RGB")
         is_ybr &= jpeg.keeps_components(frame)
-    elif syntax in uid.JPEG2000TransferSyntaxes:
-        frame = _only_frame(dataset)
+    elif kind == "JPEG 2000":
         raster = jpeg2000.read(frame)
         is_ybr &= jpeg2000.keeps_components(frame)
-    elif syntax in uid.UncompressedTransferSyntaxes or syntax == uid.RLELossless:
-        raster = _read_plain(dataset)
     else:
         known = syntax.name if syntax.type else "a private transfer syntax"
         raise ImageRefusedError(Reason.UNSUPPORTED_FORMAT, known)
@@ -129,22 +139,27 @@ def _only_frame(dataset: Dataset) -> bytes:
     return get_frame(dataset.PixelData, 0, number_of_frames=1)
 
 
-def _read_plain(dataset: Dataset) -> Raster:
-    syntax = dataset.file_meta.TransferSyntaxUID
-    is_native = syntax != uid.RLELossless
-    dataset.NumberOfFrames = 1
-    dataset.setdefault("PlanarConfiguration", 0)
-    dataset.setdefault("PixelRepresentation", 0)
-    dataset.setdefault("BitsStored", dataset.BitsAllocated)
-    if is_native and len(dataset.PixelData) < get_expected_length(dataset):
+def _read_native(dataset: Dataset) -> Raster:
+    if len(dataset.PixelData) < get_expected_length(dataset):
         raise ImageRefusedError(Reason.INCOMPLETE, "the DICOM ends before its last pixel")
-    options: dict[str, Any] = {"view_only": True} if is_native else {"decoding_plugin": "pydicom"}
-    samples, _ = get_decoder(syntax).as_array(dataset, raw=True, **options)
+    options: dict[str, Any] = {"view_only": True}
+    decoder = get_decoder(dataset.file_meta.TransferSyntaxUID)
+    samples, _ = decoder.as_array(dataset, raw=True, **options)
     if samples.ndim > 2 + (dataset.SamplesPerPixel > 1):
         raise ImageRefusedError(Reason.MULTI_FRAME, f"{len(samples)} frames")
     is_planar = samples.ndim == 3 and dataset.PlanarConfiguration == 1
-    unguarded = (samples[..., -1] if is_planar else samples) if is_native else None
+    unguarded = samples[..., -1] if is_planar else samples
     return Raster(samples, "pydicom", (1 << dataset.BitsStored) - 1, unguarded=unguarded)
+
+
+def _read_run_lengths(dataset: Dataset) -> Raster:
+    """pydicom's own decoder is written in Python, and takes seconds for a photograph."""
+    dtype = np.dtype(f"u{dataset.BitsAllocated // 8}")
+    planes = np.frombuffer(imagecodecs.dicomrle_decode(_only_frame(dataset), dtype), dtype)
+    # Some encoders pad each plane to an even length.
+    planes = planes.reshape(dataset.SamplesPerPixel, -1)[:, : dataset.Rows * dataset.Columns]
+    samples = cv2.merge(list(planes.reshape(-1, dataset.Rows, dataset.Columns)))
+    return Raster(samples, "imagecodecs/RLE", (1 << dataset.BitsStored) - 1)
 
 
 def _interpret(raster: Raster, dataset: Dataset, *, is_ybr: bool) -> Raster:

@@ -76,7 +76,7 @@ def measurement_report(
         ],
     )
     device = hd.sr.ObserverContext(
-        Code("121007", "DCM", "Device"),
+        hd.sr.CodedConcept("121007", "DCM", "Device"),
         hd.sr.DeviceObserverIdentifyingAttributes(device_uid, name="funduswatch"),
     )
     return hd.sr.MeasurementReport(

@@ -28,6 +28,7 @@ _HARMLESS = re.compile(
     r"Invalid SOS parameters|unknown JFIF revision|Unknown Adobe color|bad ICC marker"
     r"|extraneous bytes before marker 0x(?!d[0-79])|: \d extraneous bytes before marker 0xd9"
 )
+_LIBJPEG = "imagecodecs/libjpeg-turbo"
 _HOLE = bytes(4096)
 
 
@@ -58,9 +59,9 @@ def read(data: bytes, *, said_to_be_rgb: bool = False) -> Raster:
         _require_end(data, header)
         space = "RGB" if untransformed and header.channels == 3 else None
         samples = imagecodecs.jpeg_decode(data, colorspace=space, outcolorspace=space)
-        decoder = "imagecodecs/libjpeg-turbo"
+        decoder = _LIBJPEG
     else:
-        samples, decoder = _decode_strictly(data, header), "simplejpeg"
+        samples, decoder = _decode_strictly(data, header)
     orientation, camera = read_exif(header.applications.get(_EXIF))
     frames = _count_pictures(data) if _MULTI_PICTURE in header.applications else 1
     return Raster(
@@ -102,19 +103,18 @@ def _require_end(data: bytes, header: _Header) -> int:
     return end
 
 
-def _decode_strictly(data: bytes, header: _Header) -> Samples:
+def _decode_strictly(data: bytes, header: _Header) -> tuple[Samples, str]:
     """Other decoders paint the missing part of a JPEG grey and report success."""
     space = "GRAY" if header.channels == 1 else "RGB"
     try:
-        samples: Samples = simplejpeg.decode_jpeg(data, space, strict=True)
+        return simplejpeg.decode_jpeg(data, space, strict=True), "simplejpeg"
     except ValueError as error:
         end = _require_end(data, header)
         if data.find(_HOLE, header.scan_offset, end) >= 0:
             raise ImageRefusedError(Reason.INCOMPLETE, "a part of the JPEG is zeros") from error
-        if not _HARMLESS.search(str(error)):
+        if header.channels == 4 or not _HARMLESS.search(str(error)):
             raise
-        samples = simplejpeg.decode_jpeg(data, space, strict=False)
-    return samples
+    return imagecodecs.jpeg_decode(data), _LIBJPEG
 
 
 def _count_pictures(data: bytes) -> int:

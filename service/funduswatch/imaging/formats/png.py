@@ -39,7 +39,7 @@ def _read_chunks(data: bytes) -> dict[bytes, bytes]:
             return chunks
         if not kind.isalpha() or start + length > len(data):
             break
-        if kind == b"IHDR":
+        if kind == b"IHDR" and data[start + length + 8 : start + length + 12].isalpha():
             check_dimensions(*struct.unpack_from(">II", data, start))
         elif kind in (b"eXIf", b"acTL"):
             chunks[kind] = data[start : start + length]

@@ -33,8 +33,6 @@ def read(data: bytes) -> Raster:
         raise ImageRefusedError(Reason.INCOMPLETE, "the TIFF has no directory") from error
     _check(page, data)
     samples, decoder, peak = _decode(page, data)
-    is_planar = page.planarconfig == tifffile.PLANARCONFIG.SEPARATE and samples.ndim == 3
-    is_guarded = page.compression != COMPRESSION.NONE or page.offset > page.dataoffsets[-1]
     return Raster(
         samples,
         decoder,
@@ -45,8 +43,17 @@ def read(data: bytes) -> Raster:
         # Smaller pages are previews.
         frame_count=sum(other.shape[:2] == page.shape[:2] for other in pages),
         camera=name_camera(page.tags.valueof("Make"), page.tags.valueof("Model")),
-        unguarded=None if is_guarded else samples[..., -1] if is_planar else samples,
+        unguarded=_unguarded(page, samples),
     )
+
+
+def _unguarded(page: tifffile.TiffPage, samples: Samples) -> Samples | None:
+    if page.compression != COMPRESSION.NONE or page.offset > page.dataoffsets[-1]:
+        return None
+    if page.photometric in _THROUGH_PILLOW:
+        samples = page.asarray()
+    is_planar = page.axes.startswith("S") and page.photometric in _PLAIN
+    return samples[..., -1] if is_planar else samples
 
 
 def _check(page: tifffile.TiffPage, data: bytes) -> None:

@@ -1,0 +1,144 @@
+import hashlib
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import funduswatch
+from funduswatch.cli.main import app
+from funduswatch.workers import inline
+from tests.support.pictures import dicom, photograph, ppm, saved
+
+JPEG = saved(photograph(), "JPEG", quality=95)
+OUTPUTS = {"mask.png", "fov.png", "probability.png", "overlay.jpg", "result.json"}
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "site.toml").touch()
+
+
+def segment(*words):
+    return CliRunner().invoke(app, ["segment", *words, "--out", "out", "--config", "site.toml"])
+
+
+def write(tmp_path, files):
+    for name, data in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(data)
+
+
+def records(tmp_path):
+    found = (tmp_path / "out").glob("*/result.json")
+    return {path.parent.name: json.loads(path.read_bytes()) for path in found}
+
+
+def test_one_file_gives_the_librarys_mask_and_a_true_record(tmp_path):
+    write(tmp_path, {"12_OD.jpg": JPEG})
+    assert segment("12_OD.jpg").exit_code == 0
+    folder, record = tmp_path / "out/12_OD", records(tmp_path)["12_OD"]
+    assert {path.name for path in folder.iterdir()} == OUTPUTS
+    mask = np.asarray(Image.open(folder / "mask.png"))
+    np.testing.assert_array_equal(mask, funduswatch.segment(JPEG).mask * 255)
+    assert record["source"]["sha256"] == hashlib.sha256(JPEG).hexdigest()
+    assert (record["eye"], record["eye_source"], record["patient_id"]) == ("R", "path", None)
+    assert record["vessel_px"] == np.count_nonzero(mask)
+    assert record["outputs"].keys() == OUTPUTS - {"result.json"}
+    for name, sha256 in record["outputs"].items():
+        assert hashlib.sha256((folder / name).read_bytes()).hexdigest() == sha256
+
+
+def test_a_folder_is_done_past_bad_files_and_each_cause_is_named(tmp_path):
+    files = {
+        "in/a/eye.jpg": JPEG,
+        "in/b/eye.ppm": ppm(photograph()),
+        "in/b/eye-2.dcm": dicom(photograph()),
+        "in/...jpg": JPEG,
+        "in/Pr\udcfcfling \x1b[31m.jpg": JPEG,
+        "in/half.jpg": JPEG[:9000],
+        "in/text.jpg": b"Export failed",
+        "in/report.pdf": b"%PDF-1.4",
+        "in/x-infrared-1.jpg": JPEG,
+        "in/@eaDir/thumb.jpg": JPEG,
+        "in/._eye.jpg": JPEG,
+        "site.toml": b'skip_patterns = ["*-INFRARED-*"]',
+    }
+    write(tmp_path, files)
+    os.mkfifo("in/pipe.jpg")
+    (tmp_path / "in/link.jpg").symlink_to("a/eye.jpg")
+    done = segment("in", "in/a/eye.jpg", "absent.jpg")
+    assert done.exit_code == 1
+    assert {name: record["source"]["path"] for name, record in records(tmp_path).items()} == {
+        "eye": "in/a/eye.jpg",
+        "eye-2": "in/b/eye-2.dcm",
+        "eye-3": "in/b/eye.ppm",
+        "image": "in/...jpg",
+        "Pr\udcfcfling \x1b[31m": "in/Pr\\xfcfling \x1b[31m.jpg",
+    }
+    for line in (
+        "half.jpg: rejected (incomplete)",
+        "text.jpg: rejected (not_an_image)",
+        "report.pdf: skipped (document)",
+        "x-infrared-1.jpg: skipped (skipped_by_name)",
+        "pipe.jpg: skipped (not_a_regular_file)",
+        "link.jpg: skipped (not_a_regular_file)",
+        "absent.jpg: failed (unreadable)",
+        "5 done, 1 failed, 2 rejected, 4 skipped",
+    ):
+        assert line in done.stdout
+    assert "\x1b" not in done.stdout
+
+
+def test_a_skipped_file_alone_is_no_error(tmp_path):
+    write(tmp_path, {"notes.txt": b"Both eyes dilated"})
+    assert segment("notes.txt").exit_code == 0
+
+
+def test_a_second_run_redoes_only_what_changed_and_overwrites_nothing(tmp_path):
+    write(tmp_path, {"eye.jpg": JPEG})
+    segment("eye.jpg")
+    first = records(tmp_path)
+    assert "already done" in segment("eye.jpg").stdout
+    write(tmp_path, {"eye.jpg": saved(photograph()[::-1], "JPEG")})
+    segment("eye.jpg")
+    assert records(tmp_path).keys() == {"eye", "eye-2"}
+    assert records(tmp_path)["eye"] == first["eye"]
+
+
+def test_results_within_the_searched_folder_are_not_taken_for_photographs(tmp_path):
+    write(tmp_path, {"out/eye.jpg": JPEG})
+    assert segment("out").stdout.endswith("1 done\n")
+    assert segment("out").stdout.endswith("\n1 done\n")
+
+
+def test_our_own_error_is_reported_without_its_text(tmp_path, monkeypatch):
+    def fail(*arguments):
+        raise KeyError("Prüfling")
+
+    monkeypatch.setattr(inline, "process_image", fail)
+    write(tmp_path, {"eye.jpg": JPEG})
+    done = segment("eye.jpg")
+    assert (done.exit_code, records(tmp_path)) == (1, {})
+    assert "failed (internal_error)" in done.stdout
+    assert "Prüfling" not in done.output
+
+
+def test_one_jpeg_loads_no_slow_library_and_starts_no_process(tmp_path):
+    write(tmp_path, {"eye.jpg": JPEG})
+    command = ["-X", "importtime", "-m", "funduswatch", "segment", "eye.jpg", "--out", "out"]
+    done = subprocess.run(
+        [sys.executable, *command, "--config", "site.toml"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "simplejpeg" in loaded
+    slow = {"pydicom", "highdicom", "sklearn", "skimage", "sqlalchemy", "funduswatch.workers.local"}
+    assert not loaded & slow
