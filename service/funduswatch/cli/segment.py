@@ -1,7 +1,9 @@
 """`funduswatch segment`."""
 
+import gc
 from collections import Counter
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -40,6 +42,26 @@ def segment(
 
     It carries on past a bad file and then exits 1. Run again, it does only what is left.
     """
+    with _without_garbage_collection(len(paths) == 1 and not paths[0].is_dir()):
+        _segment(paths, out, model, workers, config)
+
+
+@contextmanager
+def _without_garbage_collection(wanted: bool) -> Iterator[None]:
+    """One file's time goes on loading libraries, and a fifth of that on collecting among them."""
+    if wanted:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if wanted:
+            gc.freeze()
+            gc.enable()
+
+
+def _segment(
+    paths: list[Path], out: Path, model: str | None, workers: int | None, config: Path | None
+) -> None:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 

@@ -117,7 +117,8 @@ def _smooth_log(plane: NDArray[Any], level: float, sigma_px: float) -> NDArray[A
 def _percentiles(samples: NDArray[Any], *percents: int) -> NDArray[Any]:
     """By rank: `np.percentile` spends longer on its arguments than on so few samples."""
     ranks = np.array(percents) * len(samples) // 100
-    return np.asarray(np.sort(samples)[ranks])
+    ranked: NDArray[Any] = np.sort(samples)[ranks]
+    return ranked
 
 
 def _flat_fraction(thumbnail: NDArray[Any], core: NDArray[np.bool_]) -> float:
