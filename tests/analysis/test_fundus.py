@@ -116,9 +116,9 @@ def test_a_thumbnail_is_too_small():
 
 
 def test_every_difficult_real_photograph_passes(real_data):
-    paths = list((real_data / "unlabelled").iterdir())
+    paths = [*real_data.glob("unlabelled/*"), *real_data.glob("stare/images/*")]
     assert all(find_fundus(decode_image(path.read_bytes()).rgb) for path in paths)
-    assert len(paths) == 18
+    assert len(paths) == 38
 
 
 @pytest.mark.filterwarnings("ignore:The value length")

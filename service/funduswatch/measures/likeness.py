@@ -21,13 +21,13 @@ _SQUARE = np.ones((3, 3), np.uint8)
 _MAX_SLOPES = (0.042, 0.095, 0.22)
 _MAX_SLOPES_GREY = (0.045, 0.135, 0.24)
 _MAX_SLOPES_UNFRAMED = (0.027, 0.1, 0.15)
+_MAX_SLOPES_WITH_VESSELS = (0.06, 0.17, 0.3)
 _MAX_FLAT_FRACTION = 0.3
 _MAX_SURROUND_SPREAD = 0.12
 _PAPER_LEVEL = 200
 
 # Warmth is (red - blue) / (red + green + blue). Dark photographs are slightly bluish.
 _MIN_WARMTH = -0.16
-_MAX_WARMTH_SPREAD = 0.45
 _SKIN_WARMTH = 0.08
 _RETINA_WARMTH = 0.22
 
@@ -66,25 +66,29 @@ def find_objection(
     red, green, blue = thumbnail[core].T.astype(np.float32)
     total = red + green + blue + 15
     cool, warmth, warm = _percentiles((red - blue) / total, 10, 50, 90)
-    if warmth < _MIN_WARMTH or warm - cool > _MAX_WARMTH_SPREAD:
-        return "its colours are not a retina's"
-
     brightness = _brightness(thumbnail)
     (level,) = _percentiles(brightness[core], 50)
     smooth = _smooth_log(brightness, level, sigma_px=0.8)
     slope = cv2.magnitude(*(cv2.Sobel(smooth, -1, x, 1 - x, scale=1 / 8) for x in (0, 1)))
-    is_grey = max(-cool, warm) < 0.03
     slopes = _percentiles(slope[core], 50, 90, 97)
-    if np.any(slopes > (_MAX_SLOPES_GREY if is_grey else _MAX_SLOPES)):
-        return "it has too many sharp edges"
-
+    is_smooth = all(slopes < (_MAX_SLOPES_GREY if max(-cool, warm) < 0.03 else _MAX_SLOPES))
     surround = _surround_level(rgb, box, inside, level)
-    if surround is not None:
-        is_aperture = is_round and surround < level
-        if is_aperture or cool > (_SKIN_WARMTH if is_round else _RETINA_WARMTH):
-            return None
-    if level > _PAPER_LEVEL and warmth < _SKIN_WARMTH:
-        return "it is as white as paper"
+
+    has_aperture = is_round and surround is not None and surround < level
+    if not is_smooth:
+        # Scars and a bare choroid make a real retina rough, and its vessels then speak for it.
+        is_fundus = (
+            (has_aperture or warmth > _RETINA_WARMTH)
+            and all(slopes < _MAX_SLOPES_WITH_VESSELS)
+            and _find_lines(rgb[box], inside).are_clear_vessels()
+        )
+        return None if is_fundus else "it has too many sharp edges"
+    if has_aperture:
+        return None
+    if surround is not None and cool > (_SKIN_WARMTH if is_round else _RETINA_WARMTH):
+        return None
+    if warmth < _MIN_WARMTH or (level > _PAPER_LEVEL and warmth < _SKIN_WARMTH):
+        return "its colours are not a retina's"
     lines = _find_lines(rgb[box], inside)
     if cool > _SKIN_WARMTH and _percentiles((red - green) / total, 10)[0] > 0:
         has_vessels = lines.are_faint_vessels(0.95 if cool > _RETINA_WARMTH else 1.05)
