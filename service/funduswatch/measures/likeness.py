@@ -115,7 +115,8 @@ def _brightness(rgb: NDArray[Any]) -> NDArray[Any]:
 
 def _smooth_log(plane: NDArray[Any], level: float, sigma_px: float) -> NDArray[Any]:
     """The offset keeps the noise of dark parts from counting as detail."""
-    return cv2.GaussianBlur(cv2.log(plane + np.float32(0.3 * level + 6)), (0, 0), sigma_px)
+    logarithm = cv2.log(plane + np.float32(0.3 * level + 6))
+    return np.asarray(cv2.GaussianBlur(logarithm, (0, 0), sigma_px))
 
 
 def _percentiles(samples: NDArray[Any], *percents: int) -> NDArray[Any]:

@@ -1,0 +1,131 @@
+"""Check that a quality flag means that the segmentation suffers, or derive the flags' limits.
+
+python -m benchmarks.quality DATA_FOLDER               the flags on the test rows
+python -m benchmarks.quality DATA_FOLDER --calibrate   limits from the training rows
+"""
+
+import argparse
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+import funduswatch
+from benchmarks.degrade import degradations
+from funduswatch.measures.quality import LIMITS, Limit
+from funduswatch.measures.values import Flag
+from funduswatch.training.examples import Example, read_manifest
+from funduswatch.training.labelled import load
+from funduswatch.vessels.field import find_field
+
+DATASETS = ("drive", "chase", "hrf")
+HARM = 0.15
+NO_HARM = 0.05
+# A limit keeps this far from the worst clean training image, for cameras that differ from ours.
+MARGIN = 0.15
+_MAX_WIDTH_PX = 1800
+
+
+@dataclass(frozen=True)
+class Trial:
+    fault: Flag | None
+    name: str
+    dice_lost: float
+    scores: dict[str, float] | None
+    """None if the picture was refused."""
+
+    def is_flagged(self, limits) -> bool:
+        return any(limit.is_passed_by(self.scores) for limit in limits)
+
+
+def trials(example: Example, model: str | None) -> Iterator[Trial]:
+    labelled = load(example)
+    rgb, truth = labelled.rgb, labelled.vessels
+    yield Trial(None, "clean", 0, funduswatch.analyse(rgb, model).quality.scores)
+    if rgb.shape[1] > _MAX_WIDTH_PX:
+        # Only to save time: every score is taken at a lower resolution still.
+        rgb = cv2.resize(rgb, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        truth = truth[::2, ::2]
+
+    def dice(mask):
+        return 2 * np.count_nonzero(mask & truth) / (np.count_nonzero(mask) + truth.sum())
+
+    before = dice(funduswatch.segment(rgb, model).mask)
+    for fault, name, spoilt in degradations(rgb, find_field(rgb)):
+        try:
+            found = funduswatch.analyse(spoilt, model)
+        except funduswatch.ImageRefusedError:
+            yield Trial(fault, name, before, None)
+        else:
+            yield Trial(fault, name, before - dice(found.mask), found.quality.scores)
+
+
+def calibrate(limit: Limit, results: list[Trial]) -> Limit:
+    """The value that best parts the pictures harmed by this flag's fault from the unharmed ones."""
+    sign = -1 if limit.is_floor else 1
+    results = [trial for trial in results if trial.scores]
+    badness = np.array([sign * trial.scores[limit.score] for trial in results])
+    lost = np.array([trial.dice_lost for trial in results])
+    is_own = np.array([limit.flag in (trial.fault, Flag.FEW_VESSELS) for trial in results])
+    worst_clean = badness[[trial.fault is None for trial in results]].max()
+    candidates = np.unique(badness[badness >= worst_clean + MARGIN * abs(worst_clean)])
+    harmed, unharmed = badness[is_own & (lost > HARM)], badness[lost < NO_HARM]
+    gains = [np.mean(harmed > value) - np.mean(unharmed > value) for value in candidates]
+    best = int(np.argmax(gains))
+    value = np.mean(candidates[best : best + 2])
+    return replace(limit, value=float(f"{sign * value:.2g}"))
+
+
+def report(results: list[Trial], limits) -> bool:
+    groups = defaultdict(list)
+    for trial in results:
+        groups[trial.name].append(trial)
+    print(f"{'':36} Dice lost  flagged  refused  commonest flag")
+    for name, group in groups.items():
+        given = [trial for trial in group if trial.scores]
+        flags = Counter(
+            flag for t in given for flag in {x.flag for x in limits if x.is_passed_by(t.scores)}
+        )
+        print(
+            f"{name:36} {np.mean([trial.dice_lost for trial in group]):9.3f}",
+            f"{sum(trial.is_flagged(limits) for trial in given):8} {len(group) - len(given):8} ",
+            max(flags, key=flags.get, default=""),
+        )
+    spoilt = [trial for trial in results if trial.fault and trial.scores]
+    shares = []
+    for title, group in (
+        ("Clean", groups["clean"]),
+        (f"Dice fell by over {HARM}", [trial for trial in spoilt if trial.dice_lost > HARM]),
+        (f"Dice fell by under {NO_HARM}", [trial for trial in spoilt if trial.dice_lost < NO_HARM]),
+    ):
+        flagged = sum(trial.is_flagged(limits) for trial in group)
+        shares.append(flagged / len(group))
+        print(f"{title}: {flagged} of {len(group)} flagged ({shares[-1]:.1%})")
+    print(f"Refused as no fundus: {sum(not trial.scores for trial in results)} of {len(results)}")
+    return shares[0] < 0.05 and shares[1] >= 0.9
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--calibrate", action="store_true")
+    parser.add_argument("--model")
+    arguments = parser.parse_args()
+    cv2.setNumThreads(1)
+    split = "train" if arguments.calibrate else "test"
+    examples = read_manifest(arguments.data / "manifest.csv", split, DATASETS)
+    results = [trial for example in examples for trial in trials(example, arguments.model)]
+    limits = LIMITS
+    if arguments.calibrate:
+        limits = [calibrate(limit, results) for limit in LIMITS]
+        for now, derived in zip(LIMITS, limits, strict=True):
+            print(f"{now.score:36} in use {now.value:<8} derived {derived.value}")
+    sys.exit(not report(results, limits))
+
+
+if __name__ == "__main__":
+    main()
