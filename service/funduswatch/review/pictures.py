@@ -1,0 +1,67 @@
+"""Pictures, by run id only. Each is checked against its recorded hash before it is shown."""
+
+import threading
+from functools import lru_cache
+from pathlib import Path
+
+from flask import Blueprint, Response, abort
+
+from funduswatch.imaging.decode import decode_image
+from funduswatch.imaging.encode import encode_jpeg
+from funduswatch.imaging.preview import thumbnail_jpeg
+from funduswatch.operations.files import read_recorded, result_folder
+from funduswatch.settings import Settings
+from funduswatch.store.database import Database
+from funduswatch.store.holdings import Holding, read_holdings
+
+_THUMBNAIL_PX = 400
+_THUMBNAILS_KEPT = 1000
+_MISSING = "This picture is no longer there, or has been altered."
+
+
+def pictures(settings: Settings, database: Database) -> Blueprint:
+    routes = Blueprint("pictures", __name__, url_prefix="/runs/<int:run_id>")
+    # One original at a time bounds the memory.
+    decoding = threading.Lock()
+
+    def finished(run_id: int) -> Holding:
+        """Only a finished run's file is decoded here: a worker has survived it before."""
+        with database.read() as connection:
+            runs = read_holdings(connection, [run_id])
+        return runs[0] if runs and runs[0].status == "done" else abort(404, _MISSING)
+
+    def overlay_of(run_id: int) -> tuple[Path, str]:
+        if not (run := finished(run_id)).has_result:
+            abort(404, _MISSING)
+        return result_folder(settings, run) / "overlay.jpg", run.outputs["overlay.jpg"]
+
+    @lru_cache(_THUMBNAILS_KEPT)
+    def small(path: Path, sha256: str) -> bytes:
+        return thumbnail_jpeg(_read(path, sha256), _THUMBNAIL_PX)
+
+    @routes.get("/thumbnail.jpg")
+    def thumbnail(run_id: int) -> Response:
+        return _jpeg(small(*overlay_of(run_id)))
+
+    @routes.get("/overlay.jpg")
+    def overlay(run_id: int) -> Response:
+        return _jpeg(_read(*overlay_of(run_id)))
+
+    @routes.get("/photograph.jpg")
+    def photograph(run_id: int) -> Response:
+        run = finished(run_id)
+        if not (run.original_kept and run.source_sha256):
+            abort(404, _MISSING)
+        with decoding:
+            data = _read(database.layout.original(run.source_sha256), run.source_sha256)
+            return _jpeg(encode_jpeg(decode_image(data).rgb, quality=92))
+
+    return routes
+
+
+def _read(path: Path, sha256: str) -> bytes:
+    return read_recorded(path, sha256) or abort(404, _MISSING)
+
+
+def _jpeg(data: bytes) -> Response:
+    return Response(data, mimetype="image/jpeg")
