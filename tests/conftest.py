@@ -20,3 +20,17 @@ def retina():
     pixels = skimage.data.retina()
     pixels.flags.writeable = False
     return pixels
+
+
+@pytest.fixture(scope="session")
+def shared_clinic(tmp_path_factory, retina):
+    """A few files that have been through the real service. Only for tests that change nothing."""
+    from tests.support.clinic import Clinic, arrivals
+
+    return Clinic.with_files(tmp_path_factory.mktemp("clinic"), arrivals(retina))
+
+
+@pytest.fixture
+def clinic(shared_clinic, tmp_path):
+    """A copy of `shared_clinic` that the test may change."""
+    return shared_clinic.copy_to(tmp_path / "clinic")

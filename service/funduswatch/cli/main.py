@@ -7,7 +7,20 @@ import typer
 from typer.core import TyperGroup
 
 from funduswatch import __version__
-from funduswatch.cli import evaluate, install, segment, serve, train
+from funduswatch.cli import (
+    audit,
+    backup,
+    demo,
+    evaluate,
+    forget,
+    install,
+    review,
+    segment,
+    serve,
+    status,
+    train,
+    verify,
+)
 from funduswatch.errors import FunduswatchError
 
 IMAGES = "Images"
@@ -61,8 +74,13 @@ def main(
 # Images
 app.command(rich_help_panel=IMAGES)(segment.segment)
 app.command(rich_help_panel=IMAGES)(serve.serve)
+app.command(rich_help_panel=IMAGES)(demo.demo)
 
 # Records
+app.command(rich_help_panel=RECORDS)(status.status)
+app.command(rich_help_panel=RECORDS)(audit.audit)
+app.command(rich_help_panel=RECORDS)(verify.verify)
+app.command(rich_help_panel=RECORDS)(review.review)
 
 # Models
 app.command(rich_help_panel=MODELS)(train.train)
@@ -70,3 +88,6 @@ app.command(rich_help_panel=MODELS)(evaluate.evaluate)
 
 # Operations
 app.command(rich_help_panel=OPERATIONS)(install.install)
+app.command(rich_help_panel=OPERATIONS)(backup.backup)
+app.command(rich_help_panel=OPERATIONS)(backup.restore)
+app.command(rich_help_panel=OPERATIONS)(forget.forget)

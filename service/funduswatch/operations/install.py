@@ -11,7 +11,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from funduswatch.errors import RefusedError
-from funduswatch.operations.units import Program, render_config, render_units
+from funduswatch.operations.units import (
+    CLUSTER_DROP_IN,
+    Program,
+    cluster_files,
+    render_config,
+    render_units,
+)
 from funduswatch.packaged import packaged_folder
 from funduswatch.settings import SYSTEM_CONFIG, Settings, load_settings
 
@@ -35,6 +41,7 @@ def write_files(settings: Settings, config_text: str, units: Path, config: Path)
     """Write the units into the folder `units`, and the settings to `config`."""
     rendered = render_units(settings, _this_program())
     files = {config: config_text} | {units / name: text for name, text in rendered.items()}
+    (units / CLUSTER_DROP_IN).unlink(missing_ok=True)
     for path, text in files.items():
         _make_folders(path.parent)
         is_new = not path.exists()
@@ -109,6 +116,8 @@ def _create_folders(settings: Settings, staff: str) -> Iterator[str]:
         settings.outbox: (staff, 0o2750),
         settings.backup_folder: (staff, 0o700),
     }
+    if settings.processed:
+        sites[settings.processed] = (staff, 0o2750)
     for folder, (group, mode) in (ours | sites).items():
         is_new = not folder.exists()
         if is_new:
@@ -168,8 +177,13 @@ def _access_problems(settings: Settings, staff: str) -> Iterator[str]:
         (settings.state, "-w", "write to", None),
         (settings.backup_folder, "-w", "write to", None),
     ]
+    if settings.processed:
+        needs += [(f, "-w", "write to", "g+rwx") for f in (settings.incoming, settings.processed)]
     if settings.metrics_file:
         needs.append((settings.metrics_file.parent, "-w", "write to", "g+rwx"))
+    for path in cluster_files(settings):
+        if not succeeds("test", "-r", path):
+            yield f"{user} cannot read {path}. Try `chown {user} FILE`."
     for folder, test, verb, mode in needs:
         closed = [path for path in reversed(folder.parents) if not succeeds("test", "-x", path)]
         if closed:

@@ -10,6 +10,8 @@ from funduswatch.packaged import packaged_folder
 from funduswatch.settings import Settings, SettingsError
 
 MAIN_UNIT = "funduswatch.service"
+CLUSTER_DROP_IN = "funduswatch.service.d/cluster.conf"
+_HEALTH_UNIT = "funduswatch-health.service"
 _PACKAGED_PROGRAM = "/opt/funduswatch/bin/funduswatch"
 _SANDBOX_HEADING = "# Sandbox."
 # ProtectHome= and PrivateTmp= replace these with empty folders.
@@ -30,6 +32,7 @@ def render_units(settings: Settings, program: Program) -> dict[str, str]:
     units = {path.name: path.read_text() for path in sorted(folder.glob("funduswatch*"))}
     sandbox = units[MAIN_UNIT][units[MAIN_UNIT].index(_SANDBOX_HEADING) :]
     readable = [*program.folders, settings.incoming, settings.outbox, settings.state]
+    readable += cluster_files(settings)
 
     for name, writable in _writable_folders(settings).items():
         text = units[name] if name == MAIN_UNIT else f"{units[name]}\n{sandbox}"
@@ -39,6 +42,12 @@ def render_units(settings: Settings, program: Program) -> dict[str, str]:
         text += _unhide("BindPaths", writable)
         text += _unhide("BindReadOnlyPaths", (path for path in readable if path not in writable))
         units[name] = text
+    if settings.metrics_file:
+        # Unlike other settings of a unit, a command line expands variables.
+        option = f"--metrics {_quote(settings.metrics_file)}".replace("$", "$$")
+        units[_HEALTH_UNIT] = units[_HEALTH_UNIT].replace(" status\n", f" status {option}\n")
+    if settings.cluster_scheduler:
+        units[CLUSTER_DROP_IN] = (folder / "cluster.conf").read_text()
     for name, text in units.items():
         text = _set_line(text, "User=", settings.service_user)
         units[name] = _set_line(text, "Group=", settings.staff_group or settings.service_user)
@@ -56,13 +65,19 @@ def render_config(text: str, values: Mapping[str, object]) -> str:
     return text
 
 
+def cluster_files(settings: Settings) -> list[Path]:
+    files = (settings.cluster_ca_file, settings.cluster_cert_file, settings.cluster_key_file)
+    return [path for path in files if path]
+
+
 def _writable_folders(settings: Settings) -> dict[str, list[Path]]:
     metrics = [settings.metrics_file.parent] if settings.metrics_file else []
+    moving = [settings.incoming, settings.processed] if settings.processed else []
     return {
-        MAIN_UNIT: [settings.state, settings.outbox],
+        MAIN_UNIT: [settings.state, settings.outbox, *moving],
         "funduswatch-retention.service": [settings.state, settings.outbox],
         "funduswatch-backup.service": [settings.state, settings.backup_folder],
-        "funduswatch-health.service": metrics,
+        _HEALTH_UNIT: metrics,
         "funduswatch-review.service": [settings.review_token_file.parent],
     }
 

@@ -39,7 +39,7 @@ def flag_labels(run: Record) -> list[str]:
 
 
 def reason_of(run: Record) -> Reason | None:
-    return Reason(run["reason"]) if run["reason"] else None
+    return next((reason for reason in Reason if reason == run["reason"]), None)
 
 
 def describe_measurements(values: Record) -> dict[str, str]:

@@ -1,10 +1,11 @@
 """Finds what is to be forgotten or has expired, and erases it from the database."""
 
 import json
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
 from enum import StrEnum
 
@@ -139,8 +140,8 @@ def scrub(database: Database) -> None:
             "DROP TABLE names_kept",
         ):
             connection.exec_driver_sql(statement)
-    for copy in database.layout.backups.glob("schema-*"):
-        copy.unlink()
+    with suppress(FileNotFoundError):
+        shutil.rmtree(database.layout.backups)
     _empty_log(database)
     with database.write() as connection:
         write_value(connection, _SCRUB_DUE, False)

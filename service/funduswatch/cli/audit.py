@@ -1,0 +1,192 @@
+"""`funduswatch audit`."""
+
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from funduswatch.cli.filters import with_filters
+from funduswatch.cli.options import ConfigOption, RootOption
+from funduswatch.cli.printing import print_table, printable
+from funduswatch.errors import RefusedError
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from funduswatch.store.filters import RunFilter
+    from funduswatch.store.records import Record, Story
+
+PAGE_ROWS = 50
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+@with_filters()
+def audit(
+    wanted: "RunFilter",
+    file: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[RUN|FILE]",
+            help="Tell the whole story of one run, or of a path below the incoming folder.",
+        ),
+    ] = None,
+    mask: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Find the runs that made this mask.png.")
+    ] = None,
+    form: Annotated[
+        Format | None, typer.Option("--format", help="Default: by --out's ending, else a table.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write to this new, private file.")
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=2**62, metavar="N", help=f"Default: {PAGE_ROWS} in a table, else all."
+        ),
+    ] = None,
+    before: Annotated[
+        int | None, typer.Option(min=1, max=2**62, metavar="RUN", help="Only runs with a lower id.")
+    ] = None,
+    config: ConfigOption = None,
+    root: RootOption = None,
+) -> None:
+    """List, explain or export what happened to each file, newest first."""
+    from funduswatch.operations.export import write_csv, write_json
+    from funduswatch.operations.questions import resolve_runs
+    from funduswatch.settings import load_settings
+    from funduswatch.store import records
+    from funduswatch.store.database import Database
+
+    settings = load_settings(config, root)
+    if form is None and out:
+        form = Format.JSON if out.suffix.lower() == ".json" else Format.CSV
+    wanted = replace(wanted, before_run=before)
+    if mask:
+        wanted = replace(wanted, mask_sha256=hashlib.sha256(mask.read_bytes()).hexdigest())
+    with Database(settings.state, "read") as database, database.read() as connection:
+        if file is not None:
+            wanted = replace(wanted, run_ids=resolve_runs(connection, file, settings.incoming))
+        with _output(out, form):
+            if form is Format.CSV:
+                runs = records.export_runs(connection, wanted, limit or -1)
+                write_csv(runs, records.audit_columns(connection), sys.stdout)
+            elif file is not None:
+                _tell(connection, list(records.find_runs(connection, wanted, limit or -1)), form)
+            elif form is Format.JSON:
+                write_json(records.export_runs(connection, wanted, limit or -1), sys.stdout)
+            else:
+                page_rows = limit or PAGE_ROWS
+                page = list(records.find_runs(connection, wanted, page_rows + 1))
+                print_runs(page[:page_rows])
+                if len(page) > page_rows:
+                    more = f"There are more: add --before {page[-2]['run_id']}, or --format csv."
+                    typer.echo(more, err=True)
+
+
+def print_runs(runs: Sequence["Record"]) -> None:
+    from funduswatch.operations.wording import local_time
+
+    if not runs:
+        typer.echo("No run matches.")
+        return
+    print_table(
+        [
+            (
+                run["run_id"],
+                local_time(run["received_at"]),
+                run["status"],
+                run["reason"] or run["flags"],
+                run["patient_id"],
+                run["eye"],
+                run["model"],
+                run["source_path"],
+            )
+            for run in runs
+        ],
+        ("Run", "Received", "Status", "Reason or flags", "Patient", "Eye", "Model", "File"),
+    )
+
+
+@contextmanager
+def _output(path: Path | None, form: Format | None) -> Iterator[None]:
+    if path is None:
+        yield
+        return
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        raise RefusedError(f"{path} exists already. Choose another name.") from None
+    # Excel reads UTF-8 only after a byte order mark.
+    encoding = "utf-8-sig" if form is Format.CSV else "utf-8"
+    try:
+        with (
+            os.fdopen(descriptor, "w", encoding=encoding, newline="") as file,
+            redirect_stdout(file),
+        ):
+            yield
+    except BaseException:
+        path.unlink()
+        raise
+
+
+def _tell(connection: "Connection", runs: Sequence["Record"], form: Format | None) -> None:
+    from funduswatch.store.records import read_story
+
+    stories = [story for run in runs if (story := read_story(connection, run["run_id"]))]
+    if form is Format.JSON:
+        typer.echo(json.dumps(list(map(asdict, stories)), indent=2, ensure_ascii=False))
+    elif stories:
+        for story in stories:
+            _print_story(story)
+    else:
+        print_runs(())
+
+
+def _print_story(story: "Story") -> None:
+    from funduswatch.operations import wording
+
+    run = story.run
+    typer.secho(f"Run {run['run_id']}: {run['status']}", bold=True)
+    if reason := wording.reason_of(run):
+        typer.echo(printable(f"  {reason}: {reason.describe(run['reason_detail'] or '')}"))
+    about = {
+        "Patient": " ".join(filter(None, (run["patient_id"], wording.patient_name(run)))),
+        "Eye": wording.EYES.get(run["eye"]),
+        "Flags": ", ".join(wording.flag_labels(run)),
+    }
+    facts = {label: text for label, text in about.items() if text}
+    plain, technical = wording.describe_provenance(story)
+    print_table((facts | plain | technical).items(), indent="  ")
+    sections: dict[str, Sequence[Sequence[object]]] = {
+        "Measurements": list(wording.describe_measurements(story.measurements).items()),
+        "Attempts": [
+            (a["number"], wording.local_time(a["started_at"]), a["outcome"], a["error"])
+            for a in story.attempts
+        ],
+        "History": [
+            (wording.local_time(event["at"]), event["actor"], wording.describe_event(event))
+            for event in story.history
+        ],
+        "Other runs of this arrival": [
+            (other["run_id"], other["status"], other["model"]) for other in story.other_runs
+        ],
+    }
+    for heading, rows in sections.items():
+        if rows:
+            typer.secho(heading, bold=True)
+            print_table(rows, indent="  ")
+    typer.echo()
