@@ -114,6 +114,7 @@ EXACT = {
     ),
     "dicom": lambda: dicom(RGB),
     "dicom with a tiff preamble": lambda: b"II*\0" + dicom(RGB)[4:],
+    "dicom padded with zeros": lambda: dicom(RGB) + bytes(9000),
     "dicom bare implicit": lambda: bare_dicom(True),
     "dicom bare explicit": lambda: bare_dicom(False),
     "dicom implicit": lambda: in_syntax(uid.ImplicitVRLittleEndian),

@@ -1,6 +1,7 @@
 """`funduswatch segment`."""
 
 import gc
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from funduswatch.cli.options import ConfigOption
 from funduswatch.cli.printing import printable
 from funduswatch.errors import RefusedError
 
@@ -36,7 +36,12 @@ def segment(
     workers: Annotated[
         int | None, typer.Option(metavar="N", help="Processes to use. Default: one for each core.")
     ] = None,
-    config: ConfigOption = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Settings file. Default: the installed service's, if any."
+        ),
+    ] = None,
 ) -> None:
     """Segment files or folders, without the service or its database.
 
@@ -79,11 +84,16 @@ def _segment(
         raise RefusedError(f"There are no files in {printable(', '.join(map(str, paths)))}.")
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    bar = Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        # Otherwise lines meant for a file or a pipe would go to the terminal, above the bar.
+        redirect_stdout=sys.stdout.isatty(),
+    )
     statuses: Counter[str] = Counter()
-    with (
-        closing(_start_workers(settings, len(sources))) as pool,
-        Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar,
-    ):
+    with closing(_start_workers(settings, len(sources))) as pool, bar:
         task = bar.add_task(f"Segmenting with {chosen.label}", total=len(sources))
         for source, outcome in Batch(pool, chosen, settings, out).run(sources):
             status = "done" if isinstance(outcome, Written) else outcome.reason.status

@@ -9,9 +9,9 @@ from typing import Any
 import cv2
 import imagecodecs
 import numpy as np
-import pydicom
 from pydicom import Dataset, uid
 from pydicom.encaps import get_frame
+from pydicom.filereader import read_partial
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import get_expected_length
@@ -33,6 +33,7 @@ _PIXEL_DATA_TAGS = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")
 _YBR = ("YBR_FULL", "YBR_FULL_422")
 _COLOURS = ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR", "RGB", "YBR_ICT", "YBR_RCT", *_YBR)
 _FIRST_GROUPS = {0x0000, 0x0002, 0x0008}
+_PIXEL_GROUP = 0x7FE0
 _META_START = 132
 _META_BYTES = 1024
 
@@ -78,8 +79,10 @@ def _check_deflated(data: bytes) -> None:
 
 def _parse(data: bytes, *, stop_before_pixels: bool) -> Dataset:
     stream = io.BytesIO(data)
+    end = _PIXEL_GROUP << 16 if stop_before_pixels else (_PIXEL_GROUP + 1) << 16
     try:
-        dataset = pydicom.dcmread(stream, stop_before_pixels=stop_before_pixels, force=True)
+        # Tag zero is where padding starts.
+        dataset = read_partial(stream, lambda tag, *_: not 0 < tag < end, force=True)
     except Exception as error:
         if stream.tell() < len(data) or isinstance(error, MemoryError):
             raise
