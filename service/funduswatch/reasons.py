@@ -70,6 +70,12 @@ class Reason(StrEnum):
         "The file was removed before its copy had finished.",
         "If you still need a result, export the photograph again.",
     )
+    CANCELLED = (
+        "cancelled",
+        "skipped",
+        "This run with another model was cancelled before it started.",
+        _NOTHING_TO_DO,
+    )
     EMPTY = (
         "empty",
         "rejected",

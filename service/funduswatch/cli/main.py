@@ -14,6 +14,9 @@ from funduswatch.cli import (
     evaluate,
     forget,
     install,
+    models,
+    reprocess,
+    retry,
     review,
     segment,
     serve,
@@ -85,8 +88,11 @@ app.command(rich_help_panel=RECORDS)(review.review)
 # Models
 app.command(rich_help_panel=MODELS)(train.train)
 app.command(rich_help_panel=MODELS)(evaluate.evaluate)
+app.add_typer(models.app, name="models", rich_help_panel=MODELS)
+app.command(rich_help_panel=MODELS)(reprocess.reprocess)
 
 # Operations
+app.command(rich_help_panel=OPERATIONS)(retry.retry)
 app.command(rich_help_panel=OPERATIONS)(install.install)
 app.command(rich_help_panel=OPERATIONS)(backup.backup)
 app.command(rich_help_panel=OPERATIONS)(backup.restore)

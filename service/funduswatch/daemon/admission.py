@@ -61,7 +61,13 @@ class Admission:
         """A file that was to be read again is no longer there."""
         database = self._context.database
         with originals.in_doubt(database, last.sha256), database.write() as connection:
-            if changes.has_status(connection, last.id, Status.WAITING):
+            is_waiting = changes.has_status(connection, last.id, Status.WAITING)
+            if is_waiting and last.reason is None:
+                # `retry` hoped to find the file here, for want of a stored original.
+                lost = {"status": Status.QUEUED, "reason": Reason.ORIGINAL_LOST}
+                changes.change_run(connection, last.id, original_kept=False, **lost)
+                changes.look_again(connection, last.id, None)
+            elif is_waiting:
                 changes.end_run(
                     connection, last.id, Status.SKIPPED, Reason.REMOVED, original_kept=False
                 )

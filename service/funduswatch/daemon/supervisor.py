@@ -48,7 +48,7 @@ _ONCE_PATIENCE_SECONDS = 3.0
 
 
 def serve(
-    settings: Settings, once: bool = False, on_tick: Callable[[], None] | None = None
+    settings: Settings, once: bool = False, on_tick: Callable[[], object] | None = None
 ) -> bool:
     """Run until SIGTERM or SIGINT or, with `once`, until what is there has been handled.
 
@@ -95,7 +95,7 @@ class Supervisor:
         workers: Workers,
         notifier: Notifier,
         group_id: int | None,
-        on_tick: Callable[[], None] | None,
+        on_tick: Callable[[], object] | None,
     ) -> None:
         settings, database = context.settings, context.database
         self._context = context
