@@ -9,7 +9,7 @@ from funduswatch.clock import utc_now
 from funduswatch.imaging.decode import decode_image
 from funduswatch.imaging.encode import encode_jpeg
 from tests.support.browser import chromium, review_server
-from tests.support.clinic import MARKUP_NAME, photograph
+from tests.support.clinic import MARKUP_NAME, photograph, wait_for
 from tests.support.machine import need
 
 SCAN = "Lovelace Ada/scan.dcm"
@@ -57,7 +57,7 @@ def test_today_shows_thumbnails_newest_first_with_flags_and_failures_marked(sign
     page.goto("/")
     shown = [f"run-{run['run_id']}" for run in clinic.audit("--status", "done,rejected")]
     assert [card.get_attribute("id") for card in page.locator(".card").all()] == shown
-    assert page.evaluate(LOADED)
+    wait_for(lambda: page.evaluate(LOADED))
     expect(page.locator(".card.warn", has_text="=1+1.jpg")).to_contain_text("Too dark")
     expect(page.locator(".card.bad")).to_contain_text("named like a picture but holds none")
     expect(page.get_by_role("status")).to_contain_text("The service is not running")
@@ -80,7 +80,7 @@ def test_keyboard_alone_goes_from_search_to_a_zoomed_image_without_its_overlay(s
         pytest.fail(f"Tab never reaches {selector}")
 
     tab_to("[type=search]")
-    page.keyboard.type("ada scan\n")
+    page.keyboard.type("Lovelace, Ada scan\n")
     page.wait_for_url("**/search?*")
     expect(page.locator(".card")).to_have_count(1)
     tab_to(".card a")

@@ -13,8 +13,23 @@ from funduswatch.store.filters import RunFilter, matching_ids
 from tests.support.records import add_model, add_run
 
 START = datetime(2027, 1, 1, tzinfo=UTC)
-PATHS = ["a_1.jpg", "ab1.JPG", "100%/[x]?.dcm", "Özil/ПЕТРОВ.jpg", "özil'; --.png", "王/a-1.jpg"]
-PIECES = ["a_1", "%", "[x]?", "özil", "ÖZIL", "петров", "a*jpg", "'; --", "王", "_", "?", "none"]
+PATHS = ["a_1.jpg", "ab1.JPG", "100%/[x]?!é.dcm", "Özil/ПЕТРОВ.jpg", "özil'; --.png", "王/a-1.jpg"]
+PIECES = [
+    "a_1",
+    "%",
+    "[x]?",
+    "özil",
+    "ÖZIL",
+    "петров",
+    "a*jpg",
+    "'; --",
+    "王",
+    "_",
+    "?",
+    "!",
+    "[x]?!É",
+    "none",
+]
 MODELS = {1: "icf@1", 2: "icf@2", 3: "gabor@1"}
 
 

@@ -62,6 +62,7 @@ class Clinic:
     def with_files(cls, root, files):
         clinic = cls(root)
         clinic.config.write_text(CONFIG)
+        (root / "incoming").mkdir()
         for name, data in files.items():
             clinic.drop(name, data)
         clinic.serve_once()

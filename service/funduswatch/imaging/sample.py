@@ -25,16 +25,20 @@ def sample_files() -> dict[str, bytes]:
 
 
 def sample_dicom(
-    rgb: NDArray[np.uint8], patient_id: str, patient_name: str, camera: str = "Sample camera"
+    rgb: NDArray[np.uint8],
+    patient_id: str,
+    patient_name: str,
+    camera: str = "Sample camera",
+    eye: str = "L",
 ) -> bytes:
-    """An uncompressed Ophthalmic Photography image of a left eye, in a study of its own."""
+    """An uncompressed Ophthalmic Photography image, in a study of its own."""
     now = datetime.now().astimezone()
     image = Dataset()
     image.SpecificCharacterSet = "ISO_IR 192"
     image.SOPClassUID = uid.OphthalmicPhotography8BitImageStorage
     image.StudyInstanceUID, image.SeriesInstanceUID = uid.generate_uid(), uid.generate_uid()
     image.StudyDate, image.StudyTime = f"{now:%Y%m%d}", f"{now:%H%M%S}"
-    image.Modality, image.ImageLaterality = "OP", "L"
+    image.Modality, image.ImageLaterality = "OP", eye
     image.ImageType = ["ORIGINAL", "PRIMARY", "", "COLOR"]
     image.ManufacturerModelName = camera
     image.PatientID, image.PatientName = patient_id, patient_name

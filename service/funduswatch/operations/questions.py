@@ -31,7 +31,9 @@ def parse_filter(typed: Mapping[str, str], now: datetime | None = None) -> RunFi
         # An empty shell variable must not widen a question to everybody.
         if not text.strip():
             raise FilterError(f"The {key} filter is empty.")
-        if len(text) > MAX_TEXT_CHARACTERS or (key == "search" and len(text.split()) > _MAX_WORDS):
+        if len(text) > MAX_TEXT_CHARACTERS or (
+            key == "search" and len(re.split(r"[\s,]+", text)) > _MAX_WORDS
+        ):
             raise FilterError(f"The {key} filter is too long.")
         word = text.strip().lower()
         match key:

@@ -1,17 +1,19 @@
 """Finds the runs that a person asks for, newest first, reading no more than one narrow index."""
 
 import json
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
 
 from sqlalchemy import Connection
 
 from funduswatch.clock import to_timestamp
 
 ANY_FLAG = "any"
+_RUNS = "runs r INDEXED BY runs_listing"
+_NAMES = "names n INDEXED BY names_listing"
+_SAME = "r.id = n.run_id"
+_SAMPLE_RUNS = 2000
 
 
 @dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name a patient.
@@ -42,97 +44,117 @@ class RunFilter:
     """For paging: only runs with a lower id."""
 
 
+@dataclass
+class _Conditions:
+    """SQL tests of `runs r` and of `names n`, with the values that they bind."""
+
+    of_runs: list[str] = field(default_factory=list)
+    of_names: list[str] = field(default_factory=list)
+    values: dict[str, object] = field(default_factory=dict)
+
+    def bind(self, value: object) -> str:
+        name = f"v{len(self.values)}"
+        self.values[name] = value
+        return f":{name}"
+
+    def contains(self, column: str, text: str) -> str:
+        like, glob = _patterns(text)
+        test = f"{column} LIKE {self.bind(like)} ESCAPE '!'"
+        return f"({test} AND {column} GLOB {self.bind(glob)})" if glob else test
+
+
 def matching_ids(connection: Connection, wanted: RunFilter, limit: int = -1) -> Iterator[int]:
     """The ids of the matching runs, highest first, streamed."""
-    tests, values = _conditions(wanted)
-    # CROSS JOIN and INDEXED BY fix the plan: SQLite cannot know how selective a search is.
-    runs, key = "runs r INDEXED BY runs_listing", "r.id"
-    if wanted.patient is not None:
-        source, key = (
-            f"names n INDEXED BY names_by_patient CROSS JOIN {runs} ON r.id = n.run_id",
-            "n.run_id",
-        )
-    elif wanted.mask_sha256 is not None or wanted.run_ids is not None:
-        source = "runs r LEFT JOIN names n ON n.run_id = r.id"
-    elif (wanted.name, wanted.search, wanted.path) == (None, None, None):
-        source = runs
-    elif wanted.status or wanted.camera or wanted.model or wanted.flag:
-        source = f"{runs} CROSS JOIN names n INDEXED BY names_listing ON n.run_id = r.id"
-    else:
-        source, key = (
-            f"names n INDEXED BY names_listing CROSS JOIN {runs} ON r.id = n.run_id",
-            "n.run_id",
-        )
-
-    if wanted.before_run is not None or wanted.since or wanted.until:
-        values["low"], values["high"] = _id_range(connection, wanted)
-        tests.append(f"{key} BETWEEN :low AND :high")
-    query = f"SELECT {key} FROM {source} WHERE {' AND '.join(tests) or 1} ORDER BY {key} DESC"
-    with connection.exec_driver_sql(f"{query} LIMIT {limit:d}", values) as found:
+    tests = _conditions(wanted)
+    source, key = _plan(connection, wanted, tests)
+    low, high = map(tests.bind, _id_range(connection, wanted))
+    query = f"""
+        SELECT {key} FROM {source}
+        WHERE {_all([f"{key} BETWEEN {low} AND {high}", *tests.of_runs, *tests.of_names])}
+        ORDER BY {key} DESC LIMIT {limit:d}
+    """
+    with connection.exec_driver_sql(query, tests.values) as found:
         yield from found.scalars()
+
+
+def _plan(connection: Connection, wanted: RunFilter, tests: _Conditions) -> tuple[str, str]:
+    """The tables, and the id that orders the first. CROSS JOIN and INDEXED BY leave no choice."""
+    if wanted.patient is not None:
+        return f"names n INDEXED BY names_by_patient CROSS JOIN {_RUNS} ON {_SAME}", "n.run_id"
+    if wanted.run_ids is not None:
+        return f"runs r NOT INDEXED LEFT JOIN names n ON {_SAME}", "r.id"
+    if wanted.mask_sha256 is not None:
+        return f"runs r INDEXED BY runs_by_mask LEFT JOIN names n ON {_SAME}", "r.id"
+    if not tests.of_names:
+        return _RUNS, "r.id"
+    # SQLite cannot know which side lets fewer rows through, so the latest runs are asked.
+    sample = f"""
+        SELECT total({_all(tests.of_runs)}) < total({_all(tests.of_names)})
+        FROM {_RUNS} CROSS JOIN {_NAMES} ON {_SAME}
+        WHERE r.id > (SELECT max(id) FROM runs) - {_SAMPLE_RUNS}
+    """
+    if connection.exec_driver_sql(sample, tests.values).scalar():
+        return f"{_RUNS} CROSS JOIN {_NAMES} ON {_SAME}", "r.id"
+    return f"{_NAMES} CROSS JOIN {_RUNS} ON {_SAME}", "n.run_id"
 
 
 def _id_range(connection: Connection, wanted: RunFilter) -> tuple[int, int]:
     """Ids between which every match lies. They follow time only roughly, so this looks."""
     low, high = 0, 2**63 - 1
     if wanted.since:
-        query = "SELECT min(id) FROM runs INDEXED BY runs_by_time WHERE received_at >= ?"
-        low = connection.exec_driver_sql(query, (to_timestamp(wanted.since),)).scalar() or high
+        query = """
+            SELECT coalesce(min(id), 1), coalesce(max(id), 0) FROM runs INDEXED BY runs_by_time
+            WHERE received_at >= ? AND received_at < ?
+        """
+        period = to_timestamp(wanted.since), to_timestamp(wanted.until) if wanted.until else "9999"
+        low, high = connection.exec_driver_sql(query, period).one()
     return low, high if wanted.before_run is None else min(high, max(0, wanted.before_run - 1))
 
 
-def _conditions(wanted: RunFilter) -> tuple[list[str], dict[str, Any]]:
-    values: dict[str, Any] = {}
-
-    def bind(value: object) -> str:
-        name = f"v{len(values)}"
-        values[name] = value
-        return f":{name}"
-
-    def contains(column: str, text: str) -> str:
-        like, glob = _patterns(text)
-        test = f"{column} LIKE {bind(like)}"
-        return f"({test} AND {column} GLOB {bind(glob)})" if glob else test
-
-    exact = {
-        "r.eye": wanted.eye,
-        "r.mask_sha256": wanted.mask_sha256,
-        "n.patient_id": wanted.patient,
-        "n.source_path": wanted.path,
-    }
-    tests = [f"{column} = {bind(value)}" for column, value in exact.items() if value is not None]
+def _conditions(wanted: RunFilter) -> _Conditions:
+    tests = _Conditions()
+    of_runs, of_names, bind = tests.of_runs, tests.of_names, tests.bind
+    for side, column, value in [
+        (of_runs, "r.eye", wanted.eye),
+        (of_runs, "r.mask_sha256", wanted.mask_sha256),
+        (of_names, "n.patient_id", wanted.patient),
+        (of_names, "n.source_path", wanted.path),
+    ]:
+        if value is not None:
+            side.append(f"{column} = {bind(value)}")
     if wanted.run_ids is not None:
-        tests.append(f"r.id IN (SELECT value FROM json_each({bind(json.dumps(wanted.run_ids))}))")
+        of_runs.append(f"r.id IN (SELECT value FROM json_each({bind(json.dumps(wanted.run_ids))}))")
     if wanted.status:
-        tests.append(f"r.status IN ({', '.join(map(bind, wanted.status))})")
+        of_runs.append(f"r.status IN ({', '.join(map(bind, wanted.status))})")
     if wanted.flag is not None:
-        tests.append("r.flags != ''")
+        of_runs.append("r.flags != ''")
         if wanted.flag != ANY_FLAG:
-            tests.append(f"instr(',' || r.flags || ',', {bind(f',{wanted.flag},')})")
+            of_runs.append(f"instr(',' || r.flags || ',', {bind(f',{wanted.flag},')})")
     if wanted.model is not None:
         label = f"{bind(wanted.model)} IN (name, name || '@' || version)"
-        tests.append(f"r.model_id IN (SELECT id FROM models WHERE {label})")
+        of_runs.append(f"r.model_id IN (SELECT id FROM models WHERE {label})")
     if wanted.since:
-        tests.append(f"r.received_at >= {bind(to_timestamp(wanted.since))}")
+        of_runs.append(f"r.received_at >= {bind(to_timestamp(wanted.since))}")
     if wanted.until:
-        tests.append(f"r.received_at < {bind(to_timestamp(wanted.until))}")
+        of_runs.append(f"r.received_at < {bind(to_timestamp(wanted.until))}")
     if wanted.camera is not None:
-        tests.append(contains("r.camera", wanted.camera))
+        of_runs.append(tests.contains("r.camera", wanted.camera))
     if wanted.name is not None:
-        tests.append(contains("n.source_path", wanted.name))
-    for word in (wanted.search or "").split():
-        places = [contains(column, word) for column in ("n.source_path", "n.patient_name")]
-        tests.append(f"({' OR '.join(places)} OR n.patient_id = {bind(word)})")
-    return tests, values
+        of_names.append(tests.contains("n.source_path", wanted.name))
+    for word in (wanted.search or "").replace(",", " ").split():
+        places = [tests.contains(column, word) for column in ("n.source_path", "n.patient_name")]
+        of_names.append(f"({' OR '.join(places)} OR n.patient_id = {bind(word)})")
+    return tests
+
+
+def _all(tests: list[str]) -> str:
+    return " AND ".join([*tests, "1"])
 
 
 def _patterns(text: str) -> tuple[str, str | None]:
-    """LIKE is quick, but knows the case of ASCII only. Where it lets too much by, GLOB decides."""
-    loose = re.sub(r"[^\x00-\x7f]|%", lambda found: _like_letter(found[0]), text)
-    like = f"%{loose.replace('*', '%')}%"
-    if "_" not in like:
-        return like, None
-    return like, f"*{''.join(map(_glob_letter, text))}*"
+    """LIKE is quick, but knows the case of ASCII only. For other letters, GLOB then decides."""
+    like = f"%{''.join(map(_like_letter, text))}%"
+    return like, None if text.isascii() else f"*{''.join(map(_glob_letter, text))}*"
 
 
 def _cases(letter: str) -> str:
@@ -142,7 +164,9 @@ def _cases(letter: str) -> str:
 
 
 def _like_letter(letter: str) -> str:
-    return "_" if letter == "%" or len(_cases(letter)) > 1 else letter
+    if not letter.isascii() and len(_cases(letter)) > 1:
+        return "_"
+    return f"!{letter}" if letter in "%_!" else letter.replace("*", "%")
 
 
 def _glob_letter(letter: str) -> str:

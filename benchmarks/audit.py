@@ -1,0 +1,145 @@
+"""Status, audit and the review page over a million runs, beside the same over a hundredth of them.
+
+python -m benchmarks.audit DATA_FOLDER [--runs N] [--days N] [--keep FOLDER]
+
+One HRF photograph goes through the real service, and its records are copied under invented names.
+Commands run in this process, so after start-up. Pages come from the real server, over HTTP.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+from urllib.request import Request, urlopen
+
+from benchmarks.many_runs import grow
+from funduswatch.training.examples import read_manifest
+from tests.support.browser import review_server
+from tests.support.clinic import Clinic
+
+LIMIT_MS = 200
+REPEATS = 5
+PEAK_MEMORY = """
+import atexit, re, sys
+from funduswatch.cli.main import app
+peak_kib = lambda: re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
+atexit.register(lambda: print(peak_kib(), file=sys.stderr))
+app()
+"""
+
+
+def site(root: Path, photograph: bytes, runs: int, days: int) -> Clinic:
+    if not root.exists():
+        root.mkdir(parents=True)
+        grow(Clinic.with_files(root, {"real.jpg": photograph}).settings.database, runs, days)
+    return Clinic(root)
+
+
+def questions(clinic: Clinic, days: int) -> Iterator[tuple[str, Callable[[], object]]]:
+    ((patient, path),) = clinic.sql("SELECT patient_id, source_path FROM audit WHERE run_id = 9")
+    long_ago = f"{datetime.now().astimezone() - timedelta(days * 0.9):%Y-%m-%d}"
+    yield "status", partial(clinic.run, "status", code=2)
+    commands = {
+        "no filter": [],
+        "a patient": ["--patient", patient],
+        "a file's story": [path],
+        "a day long ago": ["--since", long_ago, "--until", long_ago],
+        "a long period, and a name that no run has": ["--since", long_ago, "--name", "nobody"],
+        "last week's failures": ["--status", "rejected,failed", "--since", "7d"],
+        "camera, eye and flag": ["--camera", "room 3", "--eye", "L", "--flag", "any"],
+        "a common name": ["--name", "_OD_"],
+        "a name that no run has": ["--name", "P123_2020"],
+        "a camera that no run has": ["--camera", "fundus camera, room 9"],
+        "a common name, and a flag that no run has": ["--name", "jpg", "--flag", "too_dark"],
+        "a common camera, and a name that no run has": ["--camera", "room", "--name", "nobody"],
+        "two common filters that exclude each other": ["--eye", "L", "--name", "_OD_"],
+    }
+    for title, words in commands.items():
+        yield f"audit: {title}", partial(clinic.run, "audit", *words)
+    pages = {
+        "today": "/",
+        "search, no filter": "/search",
+        "search for a patient": f"/search?search={patient}",
+        "search for a name that no run has": "/search?search=smith",
+        "one image": "/runs/1",
+        "cameras, 90 days": "/cameras?days=90",
+        "8-megapixel overlay": "/runs/1/overlay.jpg",
+        "8-megapixel photograph": "/runs/1/photograph.jpg",
+    }
+    with review_server(clinic) as (_, address, token):
+        for title, page in pages.items():
+            request = Request(address + page, headers={"Authorization": f"Bearer {token}"})
+            yield f"page: {title}", partial(fetch, request)
+
+
+def fetch(request: Request) -> bytes:
+    with urlopen(request) as answer:
+        return answer.read()
+
+
+def median_ms(ask: Callable[[], object]) -> float:
+    ask()
+    times = []
+    for _ in range(REPEATS):
+        start = time.perf_counter()
+        ask()
+        times.append(1000 * (time.perf_counter() - start))
+    return statistics.median(times)
+
+
+def export(clinic: Clinic, form: str) -> tuple[float, float]:
+    """Seconds, and the peak of resident memory in MiB."""
+    command = [sys.executable, "-c", PEAK_MEMORY, "audit", "--format", form]
+    start = time.perf_counter()
+    done = subprocess.run(
+        [*command, "--config", clinic.config],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        check=True,
+    )
+    return time.perf_counter() - start, int(done.stderr) / 1024
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--runs", type=int, default=1_000_000)
+    parser.add_argument("--days", type=int, default=1000, help="over which the runs arrived")
+    parser.add_argument("--keep", type=Path, help="build the databases here, or use them again")
+    parser.add_argument("--no-export", action="store_true")
+    given = parser.parse_args()
+    photograph = read_manifest(given.data / "manifest.csv", "test", ["hrf"])[0].image.read_bytes()
+    sizes = given.runs // 100, given.runs
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = given.keep or Path(scratch)
+        small, large = (site(folder / str(runs), photograph, runs, given.days) for runs in sizes)
+        os.sync()
+        few, many = (
+            {title: median_ms(ask) for title, ask in questions(clinic, given.days)}
+            for clinic in (small, large)
+        )
+        print(f"| Question | {sizes[0]:,} runs | {sizes[1]:,} runs | Ratio |\n|---|---|---|---|")
+        for title, ms in many.items():
+            print(f"| {title} | {few[title]:.0f} ms | {ms:.0f} ms | {ms / few[title]:.1f} |")
+        growth = 1.0
+        for form in () if given.no_export else ("csv", "json"):
+            (_, few_mib), (seconds, mib) = export(small, form), export(large, form)
+            growth = max(growth, mib / few_mib)
+            print(
+                f"| export of all as {form}, peak memory | {few_mib:.0f} MiB "
+                f"| {mib:.0f} MiB, in {seconds:.0f} s | {mib / few_mib:.2f} |"
+            )
+        print(f"\n{large.settings.database.stat().st_size / given.runs:.0f} bytes a run")
+    print(f"Slowest: {max(many.values()):.0f} ms, against a limit of {LIMIT_MS} ms")
+    return int(max(many.values()) > LIMIT_MS or growth > 1.2)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
