@@ -51,7 +51,7 @@ def _create_indexes() -> None:
     op.create_index(
         "runs_listing",
         "runs",
-        ["id", "status", "eye", "model_id", "flags", "camera", "received_at"],
+        ["id", "arrival_id", "status", "eye", "model_id", "flags", "camera", "received_at"],
     )
     op.create_index(
         "names_listing", "names", ["run_id", "source_path", "patient_name", "patient_id"]
@@ -96,6 +96,7 @@ def _tally(row: str, sign: str, source: str = "") -> str:
 
 
 def _views() -> dict[str, str]:
+    """A plus sign keeps SQLite from the index on status, which would let nearly every row by."""
     measured = ", ".join(f"json_extract(x.measurements, '$.{m}') AS {m}" for m in MEASUREMENTS)
     return {
         "audit": """
@@ -115,7 +116,7 @@ def _views() -> dict[str, str]:
             SELECT a.run_id, a.arrival_id, a.source_path, a.patient_id, a.eye, a.camera, a.flags,
                    a.model, a.received_at, {measured}
             FROM audit a JOIN results x ON x.run_id = a.run_id
-            WHERE a.status = 'done'
+            WHERE +a.status = 'done'
         """,
         "provenance": """
             SELECT x.run_id,
@@ -135,7 +136,7 @@ def _views() -> dict[str, str]:
         "output_files": """
             SELECT a.run_id, a.result_dir, o.name, o.sha256, o.size_bytes
             FROM outputs o JOIN audit a ON a.run_id = o.run_id
-            WHERE a.status = 'done'
+            WHERE +a.status = 'done'
         """,
         "history": """
             SELECT e.id AS event_id, e.at, e.actor, e.kind, e.run_id,

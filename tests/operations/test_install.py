@@ -1,3 +1,4 @@
+import re
 import tomllib
 
 import pytest
@@ -46,6 +47,15 @@ def test_unreachable_folders_are_named_and_left_unchanged(host):
     assert "cannot write to /srv/out." in done.stderr
     assert not host.path(UNIT).exists()
     assert host.run("stat", "-c", "%U %a", "/srv/closed").stdout == "root 700\n"
+
+
+def test_the_remedies_that_install_prints_work(host):
+    host.run("sh", "-c", "mkdir -m 700 '/srv/my camera'; mkdir /srv/out")
+    command = (*INSTALL, "--incoming", "/srv/my camera", "--outbox", "/srv/out")
+    problems = host.run(*command, check=False).stderr
+    assert "Anybody can list /srv/out" in problems
+    host.run("sh", "-ec", "\n".join(re.findall("`(.*?)`", problems)))
+    host.run(*command)
 
 
 def test_folder_with_other_files_is_not_taken_as_the_state(host):

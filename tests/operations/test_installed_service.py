@@ -6,6 +6,7 @@ import shlex
 import signal
 import socket
 import subprocess
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,8 +23,14 @@ INCOMING, OUTBOX, STATE = (
     "/var/lib/funduswatch",
 )
 DATABASE = f"{STATE}/funduswatch.db"
+STRACE = ("strace", "--follow-forks", "--summary-only", "--output", f"{STATE}/calls")
 DONE = "SELECT count(*) FROM audit WHERE status = 'done'"
 MANUAL = (Path(__file__).parents[2] / "docs/installation.md").read_text()
+FETCH = """
+import sys, urllib.request as web
+request = web.Request(sys.argv[1], headers={"Authorization": f"Bearer {sys.argv[2]}"})
+print(web.urlopen(request).headers["Content-Type"])
+"""
 ACCOUNTS = """
 groupadd eyeclinic
 funduswatch install --staff-group eyeclinic
@@ -46,31 +53,41 @@ class Site:
     exit_code: int | None = None
 
 
-def read_unit(host):
+def read_unit(host, name="funduswatch"):
     unit = {}
-    text = host.path("/etc/systemd/system/funduswatch.service").read_text()
+    text = host.path(f"/etc/systemd/system/{name}.service").read_text()
     for key, value in re.findall(r"(?m)^(\w+)=(.*)$", text):
         unit.setdefault(key, []).append(value)
     return unit
 
 
-def start_as_the_unit_says(host, unit):
-    environment = dict(pair.split("=") for pair in unit["Environment"])
+def start_as_the_unit_says(host, unit, *wrapper, **options):
+    """With the unit's account, umask and variables, no network, and only its folders writable."""
+    environment = dict(pair.split("=") for pair in unit.get("Environment", ()))
     environment |= {"NOTIFY_SOCKET": "/srv/notify", "WATCHDOG_USEC": "1000000"}
+    writable = [path.removeprefix("-") for path in shlex.split(unit["ReadWritePaths"][0])]
+    writable += [f"/var/cache/{name}" for name in unit.get("CacheDirectory", ())]
+    mounts = [
+        *(f"mount --bind {path} {path}" for path in writable),
+        *(f"mount -o remount,bind,ro {path}" for path in ("/", "/etc", "/srv", "/var")),
+        "mount -t tmpfs private /tmp",
+        "ip link set lo up",
+        'exec "$@"',
+    ]
     account = ["--reuid", *unit["User"], "--regid", *unit["Group"], "--init-groups"]
     command = [
-        *("unshare", "--net", "setpriv", *account, "--no-new-privs"),
-        *("strace", "--follow-forks", "--summary-only", "--output", f"{STATE}/calls"),
-        *shlex.split(unit["ExecStart"][0]),
+        *("unshare", "--net", "--mount", "sh", "-ec", "\n".join(mounts), "sh"),
+        *("setpriv", *account, "--no-new-privs", *wrapper, *shlex.split(unit["ExecStart"][0])),
     ]
+    umask = int(unit["UMask"][0], 8)
     return subprocess.Popen(
-        host.command(*command), env=ENVIRONMENT | environment, umask=int(unit["UMask"][0], 8)
+        host.command(*command), env=ENVIRONMENT | environment, umask=umask, text=True, **options
     )
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, retina):
-    need("strace", "sqlite3", "systemd-analyze")
+    need("ip", "strace", "sqlite3", "systemd-analyze")
     with (
         machine(tmp_path_factory.mktemp("machine")) as host,
         socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd,
@@ -90,7 +107,7 @@ def site(tmp_path_factory, retina):
             hear("WATCHDOG=1")
             return host.run("sqlite3", DATABASE, DONE, user="auditor").stdout.strip()
 
-        with start_as_the_unit_says(host, site.unit) as strace:
+        with start_as_the_unit_says(host, site.unit, *STRACE) as strace:
             try:
                 hear("READY=1")
                 small = photograph(retina)
@@ -173,10 +190,37 @@ def test_auditor_queries_while_running_and_stopped_but_cannot_write(site):
     assert "readonly" in erase.stderr
 
 
+@pytest.mark.parametrize(
+    ("name", "words", "code"),
+    [("health", "2 done", 2), ("backup", "Backed up", 0), ("retention", "nothing expires", 0)],
+)
+def test_each_timers_command_works_inside_its_unit(site, name, words, code):
+    unit = read_unit(site.host, f"funduswatch-{name}")
+    with start_as_the_unit_says(site.host, unit, stdout=subprocess.PIPE) as command:
+        assert words in command.stdout.read()
+    assert command.returncode == code
+
+
+def test_the_review_page_shows_a_photograph_from_inside_its_unit(site):
+    host, unit = site.host, read_unit(site.host, "funduswatch-review")
+    run_id = host.run("sqlite3", "-readonly", DATABASE, "SELECT max(run_id) FROM measurements")
+    with start_as_the_unit_says(host, unit, stdout=subprocess.PIPE) as server:
+        try:
+            assert "127.0.0.1:8750" in server.stdout.readline()
+            token = host.run("funduswatch", "review", "--link").stdout.strip().split("=")[1]
+            address = f"http://127.0.0.1:8750/runs/{run_id.stdout.strip()}/photograph.jpg"
+            inside = ["nsenter", "--net", "--target", str(server.pid), sys.executable]
+            assert (
+                subprocess.check_output([*inside, "-c", FETCH, address, token]) == b"image/jpeg\n"
+            )
+        finally:
+            server.terminate()
+
+
 def test_a_restore_by_root_serves_the_service_and_the_auditor(site):
     host = site.host
     host.run("funduswatch", "backup")
-    (backup,) = host.path("/var/backups/funduswatch").iterdir()
+    backup = max(host.path("/var/backups/funduswatch").iterdir())
     host.run("mv", STATE, f"{STATE}.old")
     try:
         host.run("funduswatch", "install")

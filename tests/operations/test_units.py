@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from funduswatch.operations.units import Program, render_config, render_units
+from funduswatch.operations.units import CLUSTER_DROP_IN, Program, render_config, render_units
 from funduswatch.settings import Settings, SettingsError
 from tests.support.machine import need
 
@@ -54,6 +54,29 @@ def test_daemon_may_write_its_folders_and_only_read_a_share_in_home():
     assert 'ReadWritePaths="-/var/lib/funduswatch" "-/mnt/eye clinic/results"' in lines
     assert 'BindReadOnlyPaths="-/home/camera/Bilder für 100%%"' in lines
     assert {"Group=eyes", "PrivateNetwork=yes", "Type=notify"} <= set(lines)
+
+
+def test_optional_settings_open_just_what_they_need(tmp_path):
+    need("systemd-analyze")
+    key = Path("/home/admin/key.pem")
+    optional = {
+        "processed": Path("/srv/done"),
+        "metrics_file": Path("/var/lib/exporter/f.prom"),
+        "cluster_scheduler": "tls://scheduler.example:8786",
+        "cluster_key_file": key,
+    }
+    units = render_units(SITE.model_copy(update=optional), PROGRAM)
+    assert '"-/home/camera/Bilder für 100%%" "-/srv/done"\n' in units["funduswatch.service"]
+    assert f'BindReadOnlyPaths="-{key}"' in units["funduswatch.service"]
+    assert 'status --metrics "/var/lib/exporter/f.prom"' in units["funduswatch-health.service"]
+    assert 'ReadWritePaths="-/var/lib/exporter"' in units["funduswatch-health.service"]
+    assert "PrivateNetwork=no" in units[CLUSTER_DROP_IN]
+    assert CLUSTER_DROP_IN not in render_units(SITE, PROGRAM)
+    for name, text in units.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    done = analyze("verify", "--recursive-errors=no", *tmp_path.glob("*.service"))
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_folder_name_cannot_add_a_line_to_a_unit():

@@ -39,7 +39,7 @@ def audit(
     file: Annotated[
         str | None,
         typer.Argument(
-            metavar="[RUN|FILE]",
+            metavar="RUN|FILE",
             help="Tell the whole story of one run, or of a path below the incoming folder.",
         ),
     ] = None,
@@ -54,12 +54,10 @@ def audit(
     ] = None,
     limit: Annotated[
         int | None,
-        typer.Option(
-            min=1, max=2**62, metavar="N", help=f"Default: {PAGE_ROWS} in a table, else all."
-        ),
+        typer.Option(min=1, metavar="N", help=f"Default: {PAGE_ROWS} in a table, else all."),
     ] = None,
     before: Annotated[
-        int | None, typer.Option(min=1, max=2**62, metavar="RUN", help="Only runs with a lower id.")
+        int | None, typer.Option(min=1, metavar="RUN", help="Only runs with a lower id.")
     ] = None,
     config: ConfigOption = None,
     root: RootOption = None,

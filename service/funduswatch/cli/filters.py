@@ -28,7 +28,7 @@ def with_filters(model_option: str = "--model") -> Callable[[Callable[..., None]
 
     def option(key: str, metavar: str, text: str) -> inspect.Parameter:
         spelling = model_option if key == "model" else f"--{key}"
-        declared = typer.Option(spelling, metavar=metavar, help=text, rich_help_panel="Filters")
+        declared = typer.Option(spelling, metavar=metavar, help=text)
         kind = Annotated[list[str] | None, declared]
         return inspect.Parameter(
             f"filter_{key}", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind

@@ -23,7 +23,7 @@ def forget(
         typer.Option(metavar="PATH", help="Every arrival at this path below the incoming folder."),
     ] = None,
     run: Annotated[
-        int | None, typer.Option(min=1, max=2**62, metavar="ID", help="The arrival of this run.")
+        int | None, typer.Option(min=1, metavar="ID", help="The arrival of this run.")
     ] = None,
     expired: Annotated[
         bool, typer.Option("--expired", help="Whatever has outlived the retention periods.")

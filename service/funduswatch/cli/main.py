@@ -35,6 +35,16 @@ _SERVICE_CACHE = "/var/cache/funduswatch"
 
 
 class _Commands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for heading in (IMAGES, RECORDS, MODELS, OPERATIONS):
+            rows = [
+                (name, command.get_short_help_str(limit=200))
+                for name, command in self.commands.items()
+                if getattr(command, "rich_help_panel", None) == heading
+            ]
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
@@ -49,9 +59,14 @@ class _Commands(TyperGroup):
         raise typer.Exit(1)
 
 
-# Rich's tracebacks are off because they can show variables, and so patients' names.
+# Rich's tracebacks are off because they can show variables, and so patients' names. Its help
+# is off because importing it takes longer than all the rest.
 app = typer.Typer(
-    cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    cls=_Commands,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 
 

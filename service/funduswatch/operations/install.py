@@ -3,7 +3,9 @@
 import grp
 import os
 import pwd
+import shlex
 import shutil
+import stat
 import subprocess
 import sys
 import sysconfig
@@ -98,7 +100,9 @@ def _create_accounts(settings: Settings) -> Iterator[str]:
 
 
 def _run(*command: str) -> None:
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    # After a plain `su`, the search path lacks the administrator's programs.
+    environment = {**os.environ, "PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if done.returncode:
         raise RefusedError(f"{' '.join(command)} failed: {done.stderr.strip()}")
 
@@ -171,23 +175,37 @@ def _access_problems(settings: Settings, staff: str) -> Iterator[str]:
             f"{user} cannot run {program.command}. Install funduswatch where every user can read "
             f"it, such as /opt/funduswatch, with the system's Python (this is {sys.base_prefix})."
         )
-    needs = [
-        (settings.incoming, "-r", "read", "g+rx"),
-        (settings.outbox, "-w", "write to", "g+rwx"),
-        (settings.state, "-w", "write to", None),
-        (settings.backup_folder, "-w", "write to", None),
-    ]
-    if settings.processed:
-        needs += [(f, "-w", "write to", "g+rwx") for f in (settings.incoming, settings.processed)]
-    if settings.metrics_file:
-        needs.append((settings.metrics_file.parent, "-w", "write to", "g+rwx"))
     for path in cluster_files(settings):
         if not succeeds("test", "-r", path):
-            yield f"{user} cannot read {path}. Try `chown {user} FILE`."
-    for folder, test, verb, mode in needs:
+            yield f"{user} cannot read {path}. Try: chown {user} {shlex.quote(str(path))}"
+    for folder, verb, remedy in _needs(settings, staff):
         closed = [path for path in reversed(folder.parents) if not succeeds("test", "-x", path)]
+        test = "-r" if verb == "read" else "-w"
         if closed:
             yield f"{user} cannot reach {folder}, because it may not enter {closed[0]}."
         elif not succeeds("test", "-d", folder, "-a", "-x", folder, "-a", test, folder):
-            remedy = f"chgrp {staff} DIR; chmod {mode} DIR" if mode else f"chown {user} DIR"
-            yield f"{user} cannot {verb} {folder}. Try `{remedy}`, or a mount's uid= and gid=."
+            yield f"{user} cannot {verb} {folder}. {_advice(remedy, folder)}"
+    if settings.outbox.stat().st_mode & stat.S_IROTH:
+        advice = _advice("chmod o-rwx {0}", settings.outbox)
+        yield f"Anybody can list {settings.outbox}, and so read patients' names. {advice}"
+
+
+def _needs(settings: Settings, staff: str) -> Iterator[tuple[Path, str, str]]:
+    """Each folder, what the service must be able to do there, and commands that would allow it."""
+    share, own = f"chgrp {staff} {{0}}; chmod g+", f"chown {settings.service_user}:{staff} {{0}}"
+    if settings.processed:
+        yield settings.incoming, "write to", f"{share}rwx {{0}}"
+        yield settings.processed, "write to", own
+    yield settings.incoming, "read", f"{share}rx {{0}}"
+    for folder in (settings.outbox, settings.state, settings.backup_folder):
+        yield folder, "write to", own
+    if settings.metrics_file:
+        yield (
+            settings.metrics_file.parent,
+            "write to",
+            f"setfacl -m u:{settings.service_user}:rwx {{0}}",
+        )
+
+
+def _advice(commands: str, folder: Path) -> str:
+    return f"Try `{commands.format(shlex.quote(str(folder)))}` or, on a share, its mount options."

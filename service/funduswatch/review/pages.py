@@ -43,7 +43,12 @@ def pages(database: Database, now: Callable[[], datetime]) -> Blueprint:
         moment = now()
         typed = _typed(("status", "flag"))
         wanted = _filter(typed, moment)
-        wanted = replace(wanted, since=start_of(moment.date()), status=wanted.status or _EVERYDAY)
+        wanted = replace(
+            wanted,
+            since=start_of(moment.date()),
+            status=wanted.status or _EVERYDAY,
+            arrivals_only=True,
+        )
         with database.read() as connection:
             return render_template(
                 "today.html",

@@ -13,6 +13,7 @@ ANY_FLAG = "any"
 _RUNS = "runs r INDEXED BY runs_listing"
 _NAMES = "names n INDEXED BY names_listing"
 _SAME = "r.id = n.run_id"
+_MAX_ID = 2**63 - 1
 _SAMPLE_RUNS = 2000
 
 
@@ -40,6 +41,8 @@ class RunFilter:
     """The source's whole path, exactly."""
     mask_sha256: str | None = None
     run_ids: tuple[int, ...] | None = None
+    arrivals_only: bool = False
+    """Leaves out the runs that `reprocess` made."""
     before_run: int | None = None
     """For paging: only runs with a lower id."""
 
@@ -71,7 +74,7 @@ def matching_ids(connection: Connection, wanted: RunFilter, limit: int = -1) -> 
     query = f"""
         SELECT {key} FROM {source}
         WHERE {_all([f"{key} BETWEEN {low} AND {high}", *tests.of_runs, *tests.of_names])}
-        ORDER BY {key} DESC LIMIT {limit:d}
+        ORDER BY {key} DESC LIMIT {tests.bind(min(limit, _MAX_ID))}
     """
     with connection.exec_driver_sql(query, tests.values) as found:
         yield from found.scalars()
@@ -100,7 +103,7 @@ def _plan(connection: Connection, wanted: RunFilter, tests: _Conditions) -> tupl
 
 def _id_range(connection: Connection, wanted: RunFilter) -> tuple[int, int]:
     """Ids between which every match lies. They follow time only roughly, so this looks."""
-    low, high = 0, 2**63 - 1
+    low, high = 0, _MAX_ID
     if wanted.since:
         query = """
             SELECT coalesce(min(id), 1), coalesce(max(id), 0) FROM runs INDEXED BY runs_by_time
@@ -124,6 +127,8 @@ def _conditions(wanted: RunFilter) -> _Conditions:
             side.append(f"{column} = {bind(value)}")
     if wanted.run_ids is not None:
         of_runs.append(f"r.id IN (SELECT value FROM json_each({bind(json.dumps(wanted.run_ids))}))")
+    if wanted.arrivals_only:
+        of_runs.append("r.id = r.arrival_id")
     if wanted.status:
         of_runs.append(f"r.status IN ({', '.join(map(bind, wanted.status))})")
     if wanted.flag is not None:

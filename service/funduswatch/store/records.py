@@ -77,10 +77,10 @@ def read_story(connection: Connection, run_id: int) -> Story | None:
 def neighbours(
     connection: Connection, run_id: int, statuses: Sequence[str]
 ) -> tuple[int | None, int | None]:
-    """The nearest older and newer run with one of the statuses."""
+    """The nearest older and newer arrival with one of the statuses."""
     nearest = """
         SELECT id FROM runs INDEXED BY runs_listing
-        WHERE status IN (SELECT value FROM json_each(?2))
+        WHERE id = arrival_id AND status IN (SELECT value FROM json_each(?2))
     """
     query = f"""
         SELECT ({nearest} AND id < ?1 ORDER BY id DESC LIMIT 1),
