@@ -8,7 +8,7 @@ from funduswatch.errors import ModelError
 from funduswatch.forest.model import MAX_BYTES, SUFFIX, Model, read_model
 from funduswatch.vessels.methods import prepare
 
-DEFAULT_MODEL = "icf"
+DEFAULT_MODEL = "cascade"
 
 _FOLDER = Path(__file__).with_name("models")
 

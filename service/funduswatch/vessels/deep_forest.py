@@ -1,7 +1,6 @@
 """What the two papers' methods share: one random forest over byte features at DRIVE's scale."""
 
 from abc import ABC, abstractmethod
-
 from typing import Annotated, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -27,12 +26,13 @@ class ForestParameters(Record):
     vessel_weight: Annotated[float, Field(gt=0)] = 1
     min_leaf_samples: Annotated[int, Field(ge=1)] = 1
     samples: Annotated[int, Field(ge=100)]
+    threshold_goal: Literal["dice", "accuracy"] = "dice"
 
 
 class Pixels(NamedTuple):
     """Some pixels of a view, by flat index, and their features."""
 
-    index: NDArray[np.intp]
+    positions: NDArray[np.intp]
     features: Lookup
 
 

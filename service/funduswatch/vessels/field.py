@@ -14,7 +14,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.vessels.outline import clip, fit_ellipse, fit_lines
+from funduswatch.vessels.outline import Ellipse, clip, fit_ellipse, fit_lines
+from funduswatch.vessels.surround import has_white_surround, without_flat_surround, without_white
 
 _THUMBNAIL_PX = 384
 _RAYS = 180
@@ -71,12 +72,33 @@ def find_field(rgb: NDArray[np.uint8]) -> Field | None:
     size = round(width * scale), round(height * scale)
     if min(size) < 8:
         return None
-    brightness = _brightness(cv2.resize(rgb, size, interpolation=cv2.INTER_LINEAR))
+    thumbnail = cv2.resize(rgb, size, interpolation=cv2.INTER_LINEAR)
+    plain, support = _fit(thumbnail, height, width)
+    if support > _RAYS // 2:
+        return plain
+    if has_white_surround(thumbnail):
+        # Interpolation would blend a speckled white surround into greys.
+        cleared = without_white(cv2.resize(rgb, size, interpolation=cv2.INTER_NEAREST_EXACT))
+    elif (flat := without_flat_surround(thumbnail)) is not None:
+        cleared, support = flat, max(support, _RAYS // 4)
+    else:
+        return plain
+    field, other_support = _fit(cleared, height, width)
+    return field if other_support >= support else plain
+
+
+def _fit(thumbnail: NDArray[Any], height: int, width: int) -> tuple[Field | None, int]:
+    """Return the field on a dark surround, and how many rays end on its round border."""
+    # Mostly red, as the retina is.
+    weights = np.array([[0.7, 0.25, 0.05]], np.float32)
+    brightness = cv2.transform(thumbnail.astype(np.float32), weights)
     lit = _lit_hull(brightness)
     if lit is None:
-        return None
+        return None, 0
     points = _border_points(brightness, lit)
-    ellipse = fit_ellipse(points, reach=math.sqrt(cv2.contourArea(lit) / math.pi))
+    ellipse, support = fit_ellipse(points, reach=math.sqrt(cv2.contourArea(lit) / math.pi))
+    if ellipse and not _is_darker_outside(brightness, ellipse):
+        ellipse, support = None, 0
     outline: NDArray[Any]
     if ellipse is None:
         outline = _grown(lit)
@@ -87,35 +109,16 @@ def find_field(rgb: NDArray[np.uint8]) -> Field | None:
         outline, centre, diameter = ellipse.outline(), ellipse.centre, ellipse.diameter
         for normal, limit in fit_lines(points, ellipse):
             outline = clip(outline, normal, limit)
-    to_image = np.array([width / size[0], height / size[1]])
+    to_image = np.array([width / brightness.shape[1], height / brightness.shape[0]])
     outline = (outline + 0.5) * to_image - 0.5
     for side, limit in (((-1, 0), 0), ((0, -1), 0), ((1, 0), width - 1), ((0, 1), height - 1)):
         outline = clip(outline, np.array(side, float), limit)
     if len(outline) < 3:
-        return None
+        return None, 0
     x, y = (centre + 0.5) * to_image - 0.5
-    return Field(
-        (height, width), outline, (float(x), float(y)), diameter / scale, ellipse is not None
-    )
-
-
-def _brightness(thumbnail: NDArray[Any]) -> NDArray[Any]:
-    """Brightness, mostly red as the retina is, with a flat white or coloured surround blacked."""
-    height, width = thumbnail.shape[:2]
-    patches = {
-        (x, y): thumbnail[y - 1 : y + 2, x - 1 : x + 2].reshape(-1, 3).astype(int)
-        for x in (2, width - 3)
-        for y in (2, height - 3)
-    }
-    colour = np.median(np.concatenate(list(patches.values())), axis=0)
-    flat = [corner for corner, patch in patches.items() if np.abs(patch - colour).max() <= 3]
-    if len(flat) >= 3 and colour.max() > 40:
-        tolerance = (12, 12, 12)
-        for corner in flat:
-            cv2.floodFill(
-                thumbnail, None, corner, (0, 0, 0), tolerance, tolerance, cv2.FLOODFILL_FIXED_RANGE
-            )
-    return cv2.transform(thumbnail.astype(np.float32), np.array([[0.7, 0.25, 0.05]], np.float32))
+    diameter *= float(to_image.mean())
+    is_round = ellipse is not None
+    return Field((height, width), outline, (float(x), float(y)), diameter, is_round), support
 
 
 def _lit_hull(brightness: NDArray[Any]) -> NDArray[Any] | None:
@@ -130,6 +133,14 @@ def _lit_hull(brightness: NDArray[Any]) -> NDArray[Any] | None:
     if largest is None or cv2.contourArea(largest) < _MIN_AREA_SHARE * brightness.size:
         return None
     return cv2.convexHull(largest)[:, 0].astype(np.float32)
+
+
+def _is_darker_outside(brightness: NDArray[Any], ellipse: Ellipse) -> bool:
+    """Tell a border from vessels that happen to lie on an arc, and from a light surround."""
+    sparse = brightness[::6, ::6]
+    excess = ellipse.excess(6 * np.indices(sparse.shape, np.float64)[::-1].reshape(2, -1).T)
+    outside, inside = sparse.ravel()[excess > 0.02], sparse.ravel()[excess < 0]
+    return not (len(outside) and len(inside)) or bool(outside.mean() < 0.75 * inside.mean())
 
 
 def _grown(hull: NDArray[Any]) -> NDArray[np.float64]:
@@ -158,7 +169,8 @@ def _border_points(brightness: NDArray[Any], hull: NDArray[Any]) -> NDArray[np.f
     step = cv2.filter2D(levels, -1, np.array([[1, 1, 1, 1, 0, -1, -1, -1, -1]], np.float32) / 4)
     # Beyond a vessel or a lesion the light comes back. Beyond the border it does not.
     outside = np.maximum.accumulate(levels[:, ::-1], axis=1)[:, ::-1]
-    step[:, :-4] = np.minimum(step[:, :-4], 1.5 * (levels[:, :-4] - outside[:, 4:]) + step[:, :-4] / 2)
+    lasting = 1.5 * (levels[:, :-4] - outside[:, 4:])
+    step[:, :-4] = np.minimum(step[:, :-4], lasting + step[:, :-4] / 2)
     peak = step[:, 4:-5].argmax(axis=1) + 4
     ray = np.arange(_RAYS)
     near = peak[:, None] + np.arange(-4, 5)

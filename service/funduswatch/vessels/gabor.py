@@ -1,6 +1,6 @@
 """`gabor`: a random forest on 199 filter responses of the green channel."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal
 
 import cv2
@@ -14,9 +14,11 @@ from funduswatch.vessels.deep_forest import DeepForestMethod, ForestParameters, 
 from funduswatch.vessels.view import View
 
 ANGLES = 12
-SIGMAS_PX = (1.0, 2.0, 3.0, 4.5)
-WAVELENGTHS_IN_SIGMAS = (2.5, 3.5, 5.0, 8.0)
-_FEATURES = 7 + ANGLES * len(SIGMAS_PX) * len(WAVELENGTHS_IN_SIGMAS)
+SIGMAS_PX = (1.2, 2.0, 3.2, 5.0)
+WAVELENGTHS_PX = (4.5, 7.0, 11.0, 20.0)
+_FEATURES = 7 + ANGLES * len(SIGMAS_PX) * len(WAVELENGTHS_PX)
+_MEAN_LEVEL = 90
+"""Every field is brought to this exposure, which is about DRIVE's."""
 
 _DERIVATIVES = tuple(
     np.array(mask, np.float32)
@@ -51,19 +53,21 @@ class Gabor(DeepForestMethod[GaborParameters]):
 
     @staticmethod
     def features(view: View, parameters: GaborParameters) -> Pixels:
-        green = view.masked_rgb()[..., 1].astype(np.float32)
-        return describe(view, green, gabor_responses(green))
+        return describe(view, gabor_responses)
 
 
-def describe(view: View, green: NDArray[np.float32], responses: Iterator[NDArray[Any]]) -> Pixels:
-    """Stack the seven plain features and the Gabor `responses` as bytes."""
+def describe(view: View, bank: Callable[[NDArray[np.float32]], Iterator[NDArray[Any]]]) -> Pixels:
+    """Stack the seven plain features and the responses of a Gabor `bank` as bytes."""
+    green = view.masked_rgb()[..., 1].astype(np.float32)
+    exposure = max(cv2.mean(green, view.inside.view(np.uint8))[0], 1)
+    green = np.minimum(green * np.float32(_MEAN_LEVEL / exposure), 255)
     stack = np.empty((_FEATURES, green.size), np.uint8)
     stack[0] = green.ravel()
     xx, yy, xy = (cv2.Sobel(green, -1, *order, scale=0.25) for order in ((2, 0), (0, 2), (1, 1)))
     _squeeze(-np.log(np.abs(xx * yy - xy * xy) + np.float32(1e-3)).ravel(), 4, stack[1])
     for plane, mask in zip(stack[2:7], _DERIVATIVES, strict=True):
         _squeeze(cv2.filter2D(green, -1, mask).ravel(), 16, plane)
-    for plane, response in zip(stack[7:], responses, strict=True):
+    for plane, response in zip(stack[7:], bank(green), strict=True):
         _squeeze(response.ravel(), 1.5, plane)
     index = np.flatnonzero(view.inside)
     offsets = np.arange(_FEATURES, dtype=np.uint32) * np.uint32(green.size)
@@ -87,8 +91,8 @@ def gabor_responses(green: NDArray[np.float32]) -> Iterator[NDArray[Any]]:
         bell = envelope(sigma)
         positions = np.arange(len(bell)) - len(bell) // 2
         flat = cv2.sepFilter2D(green, -1, bell, bell)
-        for wavelength in WAVELENGTHS_IN_SIGMAS:
-            phase = 2 * np.pi * positions / (wavelength * sigma)
+        for wavelength in WAVELENGTHS_PX:
+            phase = 2 * np.pi * positions / wavelength
             for step in range(ANGLES // 2 + 1):
                 angle = np.pi * step / ANGLES
                 x, y = (bell * np.exp(1j * phase * part) for part in (np.cos(angle), np.sin(angle)))
@@ -103,7 +107,7 @@ def gabor_responses(green: NDArray[np.float32]) -> Iterator[NDArray[Any]]:
 
 
 @kernel
-def _squeeze(values: NDArray[np.float32], half: float, out: NDArray[np.uint8]) -> None:
+def _squeeze(values: NDArray[Any], half: float, out: NDArray[np.uint8]) -> None:
     """Map values to bytes in order, finest near zero. Half of the bytes lie within ±`half`."""
     f32 = np.float32
     for i in range(len(values)):

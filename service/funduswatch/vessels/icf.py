@@ -1,6 +1,6 @@
 """`icf`: a random forest on patches of nine image channels (Fan et al., 2016)."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import cv2
 import numpy as np
@@ -26,6 +26,9 @@ class IcfParameters(ForestParameters):
     trees: Annotated[int, Field(ge=1, le=1000)] = 20
     features_per_node: Annotated[int, Field(ge=1)] = 96
     samples: Annotated[int, Field(ge=100)] = 400_000
+    criterion: Literal["gini", "entropy"] = "entropy"
+    min_leaf_samples: Annotated[int, Field(ge=1)] = 5
+    threshold_goal: Literal["dice", "accuracy"] = "accuracy"
 
 
 class Icf(DeepForestMethod[IcfParameters]):
@@ -86,7 +89,7 @@ def _vessel_enhanced(green: NDArray[Any], inside: NDArray[np.bool_]) -> NDArray[
 
 @kernel
 def _gradient_magnitude(
-    red: NDArray[np.uint8], green: NDArray[np.uint8], blue: NDArray[np.uint8]
+    red: NDArray[Any], green: NDArray[Any], blue: NDArray[Any]
 ) -> NDArray[np.float32]:
     """The largest of three padded planes' gradients, on a scale where white is 1."""
     squares = np.zeros((red.shape[0] - 2, red.shape[1] - 2), np.float32)

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from funduswatch.errors import ModelError
 from funduswatch.forest.model import Model, first_fault
+from funduswatch.vessels.cascade.method import Cascade
 from funduswatch.vessels.gabor import Gabor
 from funduswatch.vessels.icf import Icf
 from funduswatch.vessels.view import View
@@ -24,7 +25,7 @@ class Segmenter(Protocol):
         """The chance that each pixel of the view is vessel, 0..255."""
 
 
-METHODS: dict[str, Any] = {"icf": Icf, "gabor": Gabor}
+METHODS: dict[str, Any] = {"cascade": Cascade, "icf": Icf, "gabor": Gabor}
 """Each has a `parameter_type`, and builds a `Segmenter` from such parameters and the arrays."""
 
 _prepared: WeakKeyDictionary[Model, Segmenter] = WeakKeyDictionary()

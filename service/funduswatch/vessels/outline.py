@@ -28,26 +28,28 @@ class Ellipse:
 
     def outline(self) -> Points:
         angles = np.linspace(0, 2 * np.pi, 360, endpoint=False)
-        return self.centre + self.radii * np.column_stack([np.cos(angles), np.sin(angles)])
+        circle: Points = np.column_stack([np.cos(angles), np.sin(angles)])
+        return self.centre + self.radii * circle
 
     def excess(self, points: Points) -> Points:
         """How far outside each point lies, as a share of the radius."""
         return np.asarray(np.hypot(*((points - self.centre) / self.radii).T) - 1)
 
 
-def fit_ellipse(points: Points, reach: float) -> Ellipse | None:
-    """Return the round border that most points lie on, if its radius is of the order of `reach`.
+def fit_ellipse(points: Points, reach: float) -> tuple[Ellipse | None, int]:
+    """Return the round border that most points lie on, and how many do.
 
-    A circle is preferred: a few short arcs fit many ellipses.
+    Its radius is of the order of `reach`. A circle is preferred: short arcs fit many ellipses.
     """
     if len(points) < _MIN_ELLIPSE_POINTS:
-        return None
+        return None, 0
     circle, on_circle = _consensus(points, reach, stretched=False)
     if on_circle < 0.9 * len(points):
         ellipse, on_ellipse = _consensus(points, reach, stretched=True)
         if on_ellipse > max(1.15 * on_circle, 3 * _MIN_ELLIPSE_POINTS):
-            return ellipse
-    return circle if on_circle >= max(_MIN_ELLIPSE_POINTS, 0.2 * len(points)) else None
+            return ellipse, on_ellipse
+    enough = on_circle >= max(_MIN_ELLIPSE_POINTS, 0.2 * len(points))
+    return (circle, on_circle) if enough else (None, 0)
 
 
 def fit_lines(points: Points, ellipse: Ellipse) -> Iterator[tuple[Points, float]]:

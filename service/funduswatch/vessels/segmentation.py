@@ -35,7 +35,7 @@ class Segmentation:
     @cached_property
     def probability(self) -> NDArray[np.float32]:
         """The chance that each pixel is vessel, 0..1."""
-        return self.probability_u8 / np.float32(255)
+        return np.asarray(self.probability_u8 / np.float32(255), np.float32)
 
     @cached_property
     def mask(self) -> NDArray[np.bool_]:

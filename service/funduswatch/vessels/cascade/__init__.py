@@ -1,0 +1,1 @@
+"""`cascade`: boosted forests in stages, on features that turn with the vessel."""

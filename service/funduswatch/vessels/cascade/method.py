@@ -1,0 +1,73 @@
+"""The cascade as a whole: its parameters, and its stages in order."""
+
+from typing import Annotated
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from funduswatch.forest.model import Arrays, Record
+from funduswatch.forest.sweep import MAX_LEAVES
+from funduswatch.vessels.cascade.channels import Stack, make_stack
+from funduswatch.vessels.cascade.stages import Gate, SteeredStage, probability_table
+from funduswatch.vessels.view import View
+
+GATE = "gate"
+
+_PROBABILITIES = probability_table()
+
+_Diameter = Annotated[int, Field(ge=128, le=2048)]
+_Trees = Annotated[int, Field(ge=1, le=2000)]
+_Leaves = Annotated[int, Field(ge=2, le=MAX_LEAVES)]
+
+
+class CascadeParameters(Record):
+    """The cascade's shape, and how much it is fitted on."""
+
+    min_diameter_px: _Diameter = 512
+    max_diameter_px: _Diameter = 960
+    gate_trees: _Trees = 32
+    gate_leaves: _Leaves = 24
+    stages: Annotated[int, Field(ge=0, le=8)] = 4
+    projections: Annotated[int, Field(ge=4, le=128, multiple_of=4)] = 40
+    trees: _Trees = 100
+    leaves: _Leaves = 48
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.16
+    samples: Annotated[int, Field(ge=1000, le=2_500_000)] = 1_500_000
+    lessons: Annotated[int, Field(ge=1)] = 300
+    augmented_share: Annotated[float, Field(ge=0, le=1)] = 0.8
+    grey_share: Annotated[float, Field(ge=0, le=1)] = 0.15
+
+
+def stage_name(index: int) -> str:
+    return f"stage{index + 1}"
+
+
+class Cascade:
+    """A gate over the whole field, then steered stages over fewer and fewer pixels."""
+
+    parameter_type = CascadeParameters
+
+    def __init__(self, parameters: CascadeParameters, arrays: Arrays) -> None:
+        self._parameters = parameters
+        self._gate = Gate.from_arrays(arrays, GATE)
+        self._stages = [
+            SteeredStage.from_arrays(arrays, stage_name(index))
+            for index in range(parameters.stages)
+        ]
+
+    def working_diameter_px(self, field_diameter_px: float) -> float:
+        limits = self._parameters
+        return min(max(field_diameter_px, limits.min_diameter_px), limits.max_diameter_px)
+
+    def apply(self, stack: Stack) -> None:
+        """Leave the last stage's answer in the stack's belief."""
+        self._gate.apply(stack)
+        for stage in self._stages:
+            stage.apply(stack)
+
+    def probability(self, view: View) -> NDArray[np.uint8]:
+        stack = make_stack(view)
+        self.apply(stack)
+        return np.asarray(cv2.LUT(stack.canvas.crop(stack.belief), _PROBABILITIES))
