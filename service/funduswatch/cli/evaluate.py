@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from funduswatch.cli import labelled_data as data
+from funduswatch.cli.printing import print_table, printable
+from funduswatch.spreadsheet import as_text
 
 if TYPE_CHECKING:
     from funduswatch.training.evaluation import Score
 
-_HEADINGS = ("Se", "Sp", "Acc", "Dice", "IoU", "MCC", "AUC", "clDice", "Thin")
+_HEADINGS = ("Se", "Sp", "Acc", "Dice", "IoU", "MCC", "AUC", "clDice", "Thin", "Image")
 
 
 class Format(StrEnum):
@@ -63,7 +65,7 @@ def evaluate(
         typer.echo(f"{loaded.label}, threshold {loaded.manifest.threshold:.3f}")
         _print_tables(scores, means)
     if seen := sorted({(s.dataset, s.image) for s in scores if s.images_in_training}):
-        names = ", ".join(repr(image) for _, image in seen)
+        names = ", ".join(printable(image) for _, image in seen)
         typer.echo(
             f"Warning: the model's training data holds {len(seen)} of these images, so their "
             f"scores flatter it: {names}",
@@ -97,29 +99,23 @@ def _print_csv(rows: list[dict[str, Any]]) -> None:
     writer = csv.DictWriter(sys.stdout, list(rows[0]))
     writer.writeheader()
     for row in rows:
-        writer.writerow({key: _cell(value) for key, value in row.items()})
-
-
-def _cell(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and value[:1] in "=+-@\t\r" else value
+        writer.writerow({key: as_text(value) for key, value in row.items()})
 
 
 def _print_tables(scores: list["Score"], means: list["Score"]) -> None:
     from funduswatch.training.evaluation import FIELD, FIGURES, FRAME, MODEL
 
-    def label(score: "Score") -> str:
-        text = score.image or f"mean of {score.images}"
-        return repr(text)[1:-1] + ("" if score.rater == MODEL else ", second observer")
-
-    width = max(len(label(score)) for score in (*scores, *means))
+    shown = [*(score for score in scores if score.rater == MODEL), *means]
     for dataset in dict.fromkeys(score.dataset for score in scores):
         for region, words in ((FIELD, "inside the field of view"), (FRAME, "on the whole frame")):
-            typer.secho(f"\n{dataset!r}, {words}", bold=True)
-            typer.echo(" " * width + "".join(f"{heading:>7}" for heading in _HEADINGS))
-            for score in (*(score for score in scores if score.rater == MODEL), *means):
-                if (score.dataset, score.region) == (dataset, region):
-                    cells = (
-                        f"{score.figures[name]:7.4f}" if name in score.figures else f"{'-':>7}"
-                        for name in FIGURES
-                    )
-                    typer.secho(label(score).ljust(width) + "".join(cells), bold=not score.image)
+            typer.secho(f"\n{printable(dataset)}, {words}", bold=True)
+            rows = [
+                [
+                    *(f"{s.figures[name]:.4f}" if name in s.figures else "-" for name in FIGURES),
+                    (s.image or f"mean of {s.images}")
+                    + ("" if s.rater == MODEL else ", second observer"),
+                ]
+                for s in shown
+                if (s.dataset, s.region) == (dataset, region)
+            ]
+            print_table(rows, _HEADINGS)

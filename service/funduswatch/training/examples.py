@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,9 +17,7 @@ _COLUMNS = ("dataset", "split", "image", "vessels", "second_observer", "fov")
 _SPLITS = ("train", "test", "validation", "val")
 _MAX_MANIFEST_BYTES = 64 * 2**20
 _MAX_PROBLEMS_SHOWN = 20
-_PICTURE_SUFFIXES = frozenset(
-    f".{suffix}" for suffix in "bmp dcm gif jpeg jpg pbm pgm png pnm ppm tif tiff".split()
-)
+_PICTURE_SUFFIX = re.compile(r"\.(bmp|dcm|gif|jpe?g|p[bgnp]m|png|tiff?)", re.IGNORECASE)
 
 
 class ExampleError(RefusedError):
@@ -44,11 +43,13 @@ class Example:
 def read_manifest(path: Path, split: Split, datasets: Sequence[str] = ()) -> list[Example]:
     """Return a manifest's rows of one split, from the named data sets or else from all."""
     examples, problems = [], []
+    listings: Counter[str] = Counter()
     wanted = {name.casefold() for name in datasets}
     for line, row in _rows(path):
         dataset = row.get("dataset") or path.stem
         if wanted and dataset.casefold() not in wanted:
             continue
+        listings[row["image"]] += 1
         if row["split"].casefold() not in _SPLITS:
             problems.append(f"{path}, line {line}: split is {row['split']!r}, not train or test.")
         elif row["split"].casefold() == split:
@@ -62,8 +63,7 @@ def read_manifest(path: Path, split: Split, datasets: Sequence[str] = ()) -> lis
                 problems.append(f"{path}, line {line}: image and vessels must both name a file.")
     found = {example.dataset.casefold() for example in examples}
     problems += [f"{path} has no {split} rows of {name!r}." for name in sorted(wanted - found)]
-    listings = Counter(example.image for example in examples)
-    problems += [f"{path} lists {image} twice." for image, times in listings.items() if times > 1]
+    problems += [f"{path} lists {name} twice." for name, n in listings.items() if name and n > 1]
     if problems or not examples:
         raise ExampleError(*problems or [f"{path} has no {split} rows."])
     return examples
@@ -102,7 +102,7 @@ def _pictures(folder: Path) -> list[Path]:
     return sorted(
         path
         for path in folder.iterdir()
-        if path.suffix.lower() in _PICTURE_SUFFIXES and not path.name.startswith(".")
+        if _PICTURE_SUFFIX.fullmatch(path.suffix) and not path.name.startswith(".")
     )
 
 

@@ -42,6 +42,10 @@ class Counts:
     def dice(self) -> NDArray[np.float64]:
         return 2 * self.found / (self.found + self.false_alarms + self.vessel)
 
+    @property
+    def accuracy(self) -> NDArray[np.float64]:
+        return (self.found + self.background - self.false_alarms) / (self.vessel + self.background)
+
     def roc(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The false-positive rates and sensitivities, rising from (0, 0) to (1, 1)."""
         return (
@@ -60,7 +64,7 @@ class Counts:
         return {
             "sensitivity": tp / (tp + fn),
             "specificity": tn / (tn + fp),
-            "accuracy": (tp + tn) / (tp + tn + fp + fn),
+            "accuracy": float(self.accuracy[level]),
             "dice": float(self.dice[level]),
             "iou": tp / (tp + fp + fn),
             "mcc": (tp * tn - fp * fn) / spread if spread else 0.0,
@@ -94,4 +98,4 @@ def cl_dice(predicted: Drawing, truth: Drawing, region: Mask) -> float:
 
 def covered(pixels: Mask, by: Mask) -> float:
     """The share of `pixels` that lie in `by`, or 0 if there are none."""
-    return float(np.count_nonzero(pixels & by) / max(np.count_nonzero(pixels), 1))
+    return int(np.count_nonzero(pixels & by)) / max(int(np.count_nonzero(pixels)), 1)

@@ -22,10 +22,12 @@ from funduswatch.forest.model import (
     write_model,
 )
 from funduswatch.training import random_forest
+from funduswatch.training.cascade.fit import fit as fit_cascade
 from funduswatch.training.examples import Example
 from funduswatch.training.labelled import check, load
 from funduswatch.training.metrics import Counts
 from funduswatch.training.progress import Progress, silent
+from funduswatch.vessels.cascade.method import CascadeParameters
 from funduswatch.vessels.methods import METHODS
 from funduswatch.vessels.segmentation import segment_pixels
 
@@ -75,26 +77,30 @@ def train(recipe: Recipe, examples: Sequence[Example], progress: Progress = sile
         raise RefusedError(f"{first_fault(error)}. {recipe.method} has {known}.") from error
     draft = _draft(recipe, parameters)
     sets = _training_sets(recipe, examples, check(examples, progress))
-    arrays = random_forest.fit(method, parameters, examples, recipe.seed, progress)
+    if isinstance(parameters, CascadeParameters):
+        arrays = fit_cascade(parameters, examples, recipe.seed, progress)
+    else:
+        arrays = random_forest.fit(method, parameters, examples, recipe.seed, progress)
     return calibrate(draft.model_copy(update={"training_data": sets}), arrays, examples, progress)
 
 
 def calibrate(
     manifest: Manifest, arrays: Arrays, examples: Sequence[Example], progress: Progress = silent
 ) -> Model:
-    """Give fitted arrays the threshold with the best Dice on `examples`, each data set equal."""
+    """Give fitted arrays the threshold that does best on `examples`, each data set equal."""
     draft = read_model(write_model(manifest, arrays))
+    goal = str(manifest.parameters.get("threshold_goal", "dice"))
     curves: dict[str, list[Any]] = {}
     for example in progress(examples, "Choosing the threshold"):
         labelled = load(example)
         levels = segment_pixels(labelled.rgb, labelled.field, draft).probability_u8
         counts = Counts.of(levels, labelled.vessels, labelled.region)
-        curves.setdefault(example.dataset, []).append(counts.dice)
-    dice = {dataset: np.mean(rows, axis=0) for dataset, rows in curves.items()}
-    level = int(np.mean(list(dice.values()), axis=0)[:255].argmax())
+        curves.setdefault(example.dataset, []).append(getattr(counts, goal))
+    means = {dataset: np.mean(rows, axis=0) for dataset, rows in curves.items()}
+    level = int(np.mean(list(means.values()), axis=0)[:255].argmax())
     chosen = {
         "threshold": round((level + 0.5) / 255, 4),
-        "scores": {f"training_dice.{name}": round(row[level], 4) for name, row in dice.items()},
+        "scores": {f"training_{goal}.{name}": round(row[level], 4) for name, row in means.items()},
     }
     return read_model(write_model(manifest.model_copy(update=chosen), arrays))
 

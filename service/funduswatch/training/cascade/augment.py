@@ -1,0 +1,57 @@
+"""Make a photograph look as if another camera had taken it, of another patient."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from funduswatch.training.cascade.lesions import add_lesions
+
+Picture = NDArray[Any]
+Rng = np.random.Generator
+
+
+def another_camera(rgb: Picture, inside: NDArray[np.bool_], rng: Rng) -> Picture:
+    """Return an (H, W, 3) photograph with a random few of the faults below."""
+    light: Picture = rgb.astype(np.float32)
+    mean = np.array(cv2.mean(rgb, inside.view(np.uint8))[:3], np.float32) + 1
+    if rng.random() < 0.4:
+        add_lesions(light, rng)
+    if rng.random() < 0.5:  # Other colour filters.
+        mixing = np.eye(3) + rng.uniform(-0.08, 0.25, (3, 3)) * (1 - np.eye(3))
+        mixing *= mean[:, None] / mean / mixing.sum(axis=1, keepdims=True)
+        light = cv2.transform(light, mixing)
+    if rng.random() < 0.4:  # Poor focus, or a cloudy lens.
+        light = cv2.GaussianBlur(light, (0, 0), rng.uniform(0.4, 1.3) * len(light) / 700)
+    if rng.random() < 0.35:  # Haze.
+        haze = np.clip(rng.uniform(0.1, 0.55) + 0.15 * _smooth_noise(light, 4, rng), 0, 0.8)
+        light = cv2.blendLinear(np.broadcast_to(mean, light.shape).copy(), light, haze, 1 - haze)
+    if rng.random() < 0.4:  # Uneven light.
+        light *= cv2.merge([np.exp(0.25 * _smooth_noise(light, 4, rng))] * 3)
+    if rng.random() < 0.6:  # Sensor noise and film grain.
+        grain = np.empty_like(light)
+        cv2.setRNGSeed(int(rng.integers(2**31)))
+        cv2.randn(grain, np.zeros(3), np.ones(3))
+        grain = cv2.transform(grain, np.eye(3) * 0.6 + rng.uniform(0, 0.5))
+        if (size := rng.uniform(0, 1)) > 0.4:
+            grain = cv2.GaussianBlur(grain, (5, 5), size) * np.float32(2.5 * size)
+        light += grain * np.float32(mean[1] * rng.uniform(0.003, 0.025))
+    if rng.random() < 0.25:  # A camera's own sharpening.
+        amount = rng.uniform(0.3, 1.2)
+        light = cv2.addWeighted(light, 1 + amount, cv2.GaussianBlur(light, (7, 7), 1.2), -amount, 0)
+    exposure = np.exp(rng.uniform(-0.7, 0.45) + rng.normal(0, 0.15, 3))
+    rgb = cv2.convertScaleAbs(cv2.max(cv2.transform(light, np.diag(exposure)), 0))
+    pivot = np.minimum(mean * exposure, 200)
+    curve = pivot * (np.arange(256)[:, None] / pivot) ** np.exp(rng.uniform(-0.4, 0.4))
+    rgb = cv2.LUT(rgb, np.rint(curve.clip(0, 255)).astype(np.uint8)[None])
+    if rng.random() < 0.35:
+        quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(65, 96))]
+        stream = cv2.imencode(".jpg", rgb[..., ::-1], quality)[1]
+        rgb = np.asarray(cv2.imdecode(stream, cv2.IMREAD_COLOR_RGB))
+    return rgb
+
+
+def _smooth_noise(like: Picture, knots: int, rng: Rng) -> Picture:
+    values = rng.standard_normal((knots, knots), np.float32)
+    return cv2.resize(values, like.shape[1::-1], interpolation=cv2.INTER_CUBIC)

@@ -1,0 +1,137 @@
+"""Fit the cascade a stage at a time, each on the pixels that the earlier ones leave in doubt."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from funduswatch.errors import RefusedError
+from funduswatch.forest.convert import from_boosted_forest
+from funduswatch.forest.model import Arrays
+from funduswatch.training.cascade.grids import stage_taps
+from funduswatch.training.cascade.lessons import UNKNOWN, Lesson, draw_lessons
+from funduswatch.training.cascade.projections import learn_projections
+from funduswatch.training.examples import Example
+from funduswatch.training.progress import Progress
+from funduswatch.vessels.cascade.channels import CHANNELS, Stack, make_stack
+from funduswatch.vessels.cascade.method import GATE, Cascade, CascadeParameters, stage_name
+from funduswatch.vessels.cascade.stages import belief_of, doubtful_pixels, read_projections
+from funduswatch.vessels.cascade.steering import lay_grid, project_matrix, sample_matrix
+
+_DOUBTS = ((0.025, 0.98), (0.04, 0.97), (0.06, 0.95), (0.1, 0.9))
+"""The probabilities between which each stage looks again. Later stages repeat the last."""
+_GATE_LEARNING_RATE = 0.3
+
+_Read = Callable[[Stack, NDArray[np.int32]], NDArray[np.uint8]]
+
+
+def fit(
+    parameters: CascadeParameters, examples: Sequence[Example], seed: int, progress: Progress
+) -> Arrays:
+    rng = np.random.default_rng(seed)
+
+    def lessons(name: str) -> Iterator[tuple[Lesson, float]]:
+        # Each stage draws new lessons, so it meets the earlier ones' errors on unseen views.
+        return draw_lessons(examples, parameters, rng, progress, f"Sampling for {name}")
+
+    samples, labels = _collect(
+        lessons(GATE),
+        parameters.samples // 2,
+        lambda stack: doubtful_pixels(stack, (0, 255)),
+        lambda stack, pixels: stack.planes.reshape(CHANNELS, -1)[:, pixels].T,
+        rng,
+    )
+    shape = parameters.gate_trees, parameters.gate_leaves, _GATE_LEARNING_RATE
+    arrays = dict(_boost(samples, labels, GATE, *shape, seed))
+    for index in range(parameters.stages):
+        earlier = Cascade(parameters.model_copy(update={"stages": index}), arrays)
+        arrays |= _fit_stage(index, earlier, lessons(stage_name(index)), parameters, rng, progress)
+    return arrays
+
+
+def _fit_stage(
+    index: int,
+    earlier: Cascade,
+    lessons: Iterator[tuple[Lesson, float]],
+    parameters: CascadeParameters,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> Arrays:
+    name, taps = stage_name(index), stage_taps(index)
+    low, high = map(belief_of, _DOUBTS[min(index, len(_DOUBTS) - 1)])
+
+    def candidates(stack: Stack) -> NDArray[np.int32]:
+        earlier.apply(stack)
+        return doubtful_pixels(stack, (low, high))
+
+    samples, labels = _collect(
+        lessons,
+        parameters.samples,
+        candidates,
+        lambda stack, pixels: sample_matrix(lay_grid(stack, taps), pixels),
+        rng,
+    )
+    steps = iter(progress(("projections", "trees"), f"Fitting {name}"))
+    next(steps)
+    stage: Arrays = {
+        "doubt": np.array([low, high], np.uint8),
+        "taps": taps,
+        **learn_projections(samples, labels, parameters.projections, rng),
+    }
+    arrays = {f"{name}.{key}": array for key, array in stage.items()}
+    next(steps)
+    samples = project_matrix(read_projections(arrays, name, len(taps)), samples)
+    shape = parameters.trees, parameters.leaves, parameters.learning_rate
+    arrays |= _boost(samples, labels, name, *shape, int(rng.integers(2**31)))
+    next(steps, None)
+    return arrays
+
+
+def _collect(
+    lessons: Iterator[tuple[Lesson, float]],
+    total: int,
+    candidates: Callable[[Stack], NDArray[np.int32]],
+    read: _Read,
+    rng: np.random.Generator,
+) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+    """Draw about `total` labelled pixels, each lesson giving its share."""
+    rows, labels = [], []
+    for lesson, share in lessons:
+        stack = make_stack(lesson.view)
+        truth = np.full(stack.canvas.shape, UNKNOWN, np.uint8)
+        stack.canvas.crop(truth)[:] = lesson.labels
+        pixels = candidates(stack)
+        pixels = pixels[truth.ravel()[pixels] != UNKNOWN]
+        count = min(len(pixels), int(total * share) + 1)
+        pixels = np.sort(rng.choice(pixels, count, replace=False))
+        rows.append(read(stack, pixels))
+        labels.append(truth.ravel()[pixels] == 1)
+    vessel = np.concatenate(labels)
+    if vessel.all() or not vessel.any():
+        raise RefusedError(
+            "A stage has nothing left to learn from. Add images, or use fewer stages."
+        )
+    return np.concatenate(rows), vessel
+
+
+def _boost(
+    features: NDArray[np.uint8],
+    labels: NDArray[np.bool_],
+    name: str,
+    trees: int,
+    leaves: int,
+    learning_rate: float,
+    seed: int,
+) -> Arrays:
+    forest: Any = HistGradientBoostingClassifier(
+        max_iter=trees,
+        max_leaf_nodes=leaves,
+        learning_rate=learning_rate,
+        min_samples_leaf=100,
+        l2_regularization=10,
+        early_stopping=False,
+        random_state=seed,
+    )
+    return from_boosted_forest(forest.fit(features, labels)).to_arrays(name)
