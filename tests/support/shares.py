@@ -30,7 +30,7 @@ class Share:
             folder.mkdir(parents=True, exist_ok=True)
 
     def mount(self, *options):
-        options = ",".join(["attr_timeout=0", "entry_timeout=0", *options])
+        options = ",".join(options or ["rw"])
         self.process = subprocess.Popen(["bindfs", "-f", "-o", options, self.server, self.point])
         until(lambda: self.process.poll() is not None or self.point.is_mount())
         if self.process.poll() is not None:

@@ -140,9 +140,6 @@ class Supervisor:
                 log.warning("recovered after a crash", runs=interrupted)
         model = self._models.open(self._models.active_id())
         context.repeat("publishing", self._publisher.tend)
-        if not self._on_tick:
-            context.repeat("scanning", self._watcher.step)
-            context.repeat("intake", self._admitter.step)
         # In a thread, so that a signal need not wait for the kernels to compile.
         pool = ThreadPoolExecutor(1)
         warming = pool.submit(self._workers.warm, model)
@@ -156,6 +153,10 @@ class Supervisor:
             # Files are still taken in, and each job tries the workers again.
             context.troubles.report("workers", error)
         self._reporter.ready(model.label)
+        # Only now, so that the size of the share has no bearing on the time to start.
+        if not self._on_tick:
+            context.repeat("scanning", self._watcher.step)
+            context.repeat("intake", self._admitter.step)
 
     def _tick(self) -> None:
         context = self._context

@@ -12,7 +12,7 @@ from funduswatch.intake.settling import Crowds, Line, Settling
 from funduswatch.intake.share import Stamp
 from funduswatch.intake.tree import Change, Tree
 from funduswatch.logs import get_logger
-from funduswatch.mounts import FolderAwayError, Place
+from funduswatch.mounts import FolderAwayError, Place, network_type
 from funduswatch.store.arrivals import Sightings
 
 log = get_logger()
@@ -110,7 +110,8 @@ class Watcher:
 
     def _watch_events(self) -> None:
         try:
-            if not self._context.once:
+            # Watching a network share means walking all of it, for events that never come.
+            if not self._context.once and not network_type(self.folder.path):
                 self._events.restart()
         except OSError as error:
             self._events.stop()

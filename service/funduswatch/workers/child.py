@@ -26,9 +26,7 @@ def work(pipe: Connection, parent_pid: int, memory_mb: int) -> None:
 
     from funduswatch.analysis.worker import process_image, warm_up
     from funduswatch.forest.model import Model, read_model
-    from funduswatch.logs import describe_exception, name_exception
-    from funduswatch.reasons import Reason
-    from funduswatch.workers.seam import JobFailedError
+    from funduswatch.workers.inline import as_job_failure
 
     cv2.setNumThreads(1)
     models: dict[str, Model] = {}
@@ -47,11 +45,7 @@ def work(pipe: Connection, parent_pid: int, memory_mb: int) -> None:
             warm_up(models[sha256])
             pipe.send(None)
         except Exception as error:
-            starved = isinstance(error, MemoryError) or (
-                isinstance(error, cv2.error) and error.code == cv2.Error.StsNoMem
-            )
-            reason = Reason.OUT_OF_MEMORY if starved else Reason.INTERNAL_ERROR
-            pipe.send(JobFailedError(reason, name_exception(error), describe_exception(error)))
+            pipe.send(as_job_failure(error))
             return
 
 

@@ -1,0 +1,72 @@
+"""The same pictures through the library, `segment` and the service. Part of `product`."""
+
+import io
+import statistics
+import subprocess
+import sys
+import time
+from datetime import datetime
+from pathlib import Path
+
+import cv2
+from PIL import Image
+
+import funduswatch
+from benchmarks.bench_site import say, scratch_site, wait_for
+from funduswatch.imaging.sample import sample_dicom
+
+_SIZES = {"0.3 MP": (700, 467), "24 MP": (6000, 4000)}
+
+
+def _forms(rgb, number: int) -> dict[str, bytes]:
+    rgb = rgb.copy()
+    rgb[len(rgb) // 2, : number + 1] = 40
+    jpeg, ppm = io.BytesIO(), io.BytesIO()
+    Image.fromarray(rgb).save(jpeg, "JPEG", quality=92, comment=str(number))
+    Image.fromarray(rgb).save(ppm, "PPM")
+    return {"jpg": jpeg.getvalue(), "ppm": ppm.getvalue(), "dcm": sample_dicom(rgb, "1", "A^B")}
+
+
+def _seconds(work, *arguments) -> float:
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
+
+
+def _segment(source: Path, out: Path) -> None:
+    command = [sys.executable, "-m", "funduswatch", "segment", source, "--out", out]
+    subprocess.run(command, check=True, capture_output=True)
+
+
+def _served_seconds(site, folder: Path, done_before: int, files: int) -> float:
+    """From the first file's being read to the last one's result."""
+    folder.rename(site.incoming / folder.name)
+    wait_for(site, "done", done_before + files)
+    query = "SELECT at FROM history WHERE run_id > ? ORDER BY event_id"
+    first, *_, last = (datetime.fromisoformat(row["at"]) for row in site.sql(query, done_before))
+    return (last - first).total_seconds()
+
+
+def measure(photograph: Path, files: int) -> None:
+    rgb = cv2.imread(str(photograph), cv2.IMREAD_COLOR_RGB)
+    say("Wall seconds an image", "library  segment FILE  segment FOLDER  service")
+    with scratch_site() as site, site.serving():
+        done = 0
+        for label, size in _SIZES.items():
+            method = cv2.INTER_AREA if size[0] < rgb.shape[1] else cv2.INTER_CUBIC
+            resized = cv2.resize(rgb, size, interpolation=method)
+            for number in range(files):
+                for suffix, data in _forms(resized, number).items():
+                    site.drop(f"{label} {suffix}/{number}.{suffix}", data, site.root)
+            for suffix in ("jpg", "ppm", "dcm"):
+                folder = site.root / f"{label} {suffix}"
+                paths = sorted(folder.iterdir())
+                library = [_seconds(lambda p: funduswatch.segment(p).mask, p) for p in paths[:4]]
+                figures = (
+                    statistics.median(library[1:]),
+                    _seconds(_segment, paths[0], site.root / f"one {folder.name}"),
+                    _seconds(_segment, folder, site.root / f"all {folder.name}") / files,
+                    _served_seconds(site, folder, done, files) / files,
+                )
+                done += files
+                say(f"  {folder.name}", "{:7.3f} {:13.2f} {:15.3f} {:8.3f}".format(*figures))

@@ -1,0 +1,112 @@
+"""A share that holds years of handled files, and a burst of new ones. Part of `product`."""
+
+import os
+import time
+from contextlib import nullcontext
+
+from benchmarks.bench_site import (
+    capture_seconds,
+    cpu_seconds,
+    distinct,
+    family,
+    say,
+    scratch_site,
+    spread,
+    wait_for,
+)
+from funduswatch.analysis.naming import Identity
+from funduswatch.clock import utc_now
+from funduswatch.intake.share import stamp_of
+from funduswatch.store import arrivals
+from funduswatch.store.database import Database
+from funduswatch.store.schema import Priority, Status
+from funduswatch.vessels.catalogue import DEFAULT_MODEL
+from tests.support.service import Site, jpeg, sha256
+from tests.support.shares import Share
+
+# Each gives the path of the Nth file. New captures carry on from the last.
+LAYOUTS = {
+    "one folder": lambda number: f"camera/{number}.jpg",
+    "a folder for each 4": lambda number: f"patients/{number // 4}/{number}.jpg",
+}
+
+
+def _record_as_handled(site: Site, paths: list[str]) -> None:
+    """Written straight to the database. A handled file is never opened, so it can be empty."""
+    with Database(site.state, "create") as database, database.write() as connection:
+        sightings = arrivals.Sightings(connection)
+        for path in paths:
+            site.drop(path, b"")
+            source = arrivals.Source(
+                path, Identity(), 0, sha256(path.encode()), False, utc_now(), Priority.BULK
+            )
+            run_id = arrivals.open_run(connection, source)
+            arrivals.fill_run(connection, run_id, source, Status.DONE, None)
+            sightings.note(connection, path, stamp_of(site.incoming, path).signature, run_id)
+    os.sync()
+
+
+def measure_handled(
+    photographs: list[bytes], total: int, captures: int, idle_seconds: float
+) -> None:
+    for layout, path_of in LAYOUTS.items():
+        with scratch_site() as site:
+            _record_as_handled(site, [path_of(number) for number in range(total)])
+            site.run("models", "activate", DEFAULT_MODEL)
+            for index, kind in enumerate(["local", "no events"]):
+                server = site.incoming.rename(site.root / "server") if index else site.incoming
+                first = total + 4 * captures * index
+                names = [path_of(first + 4 * number) for number in range(captures)]
+                with Share(server, site.incoming) if index else nullcontext():
+                    say(f"{total:,} handled files, {layout}, {kind}", "")
+                    _measure_restart(site, server, names, photographs, idle_seconds)
+
+
+def _measure_restart(site: Site, server, names, photographs, idle_seconds: float) -> None:
+    start = time.monotonic()
+    with site.serving():
+        ready = time.monotonic() - start
+        query = "SELECT 1 FROM site WHERE key = 'health' AND value ->> 'last_scan_at' IS NOT NULL"
+        site.until(lambda: site.sql(query), 600)
+        say(
+            "  Restart (target 10 s)",
+            f"ready {ready:.1f} s, all scanned {time.monotonic() - start:.1f} s",
+        )
+        time.sleep(idle_seconds / 3)
+        processes = family(site)
+        before = cpu_seconds(processes)
+        time.sleep(idle_seconds)
+        share = (cpu_seconds(processes) - before) / idle_seconds
+        megabytes = processes[0].memory_info().rss >> 20
+        say("  Idle (target 2% of a core)", f"{share:.1%}, supervisor {megabytes} MiB")
+        say("  Capture to result", spread(capture_seconds(site, server, names, photographs)))
+
+
+def measure_burst(total: int) -> None:
+    with scratch_site() as site, site.serving():
+        files = {f"{number % 50}/{number}.jpg": distinct(jpeg()) for number in range(total)}
+        samples = []
+
+        def sample(done: int) -> None:
+            supervisor, *workers = family(site)
+            memory = [process.memory_info().rss >> 20 for process in (supervisor, *workers)]
+            samples.append((4 * done // total, memory[0], max(memory[1:]), supervisor.num_fds()))
+
+        start = time.monotonic()
+        for path, data in files.items():
+            site.drop(path, data)
+        wait_for(site, "done", total, sample)
+        seconds = time.monotonic() - start
+        site.stop()
+        found = sorted((row["source_path"], row["source_sha256"]) for row in site.rows())
+        assert found == sorted((path, sha256(data)) for path, data in files.items())
+        site.assert_sound()
+        say(
+            f"A burst of {total:,} small JPEGs",
+            f"none lost or doubled, {total / seconds:.1f} a second",
+        )
+        for column, name in enumerate(["Supervisor MiB", "Worker MiB", "Open files"], 1):
+            peaks = (
+                max((s[column] for s in samples if s[0] == part), default="-") for part in range(4)
+            )
+            say(f"  {name}, peak in each quarter", " ".join(map(str, peaks)))

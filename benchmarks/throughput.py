@@ -1,0 +1,94 @@
+"""How fast the service drains a folder, and how soon a capture is done. Part of `product`."""
+
+import os
+import subprocess
+import sys
+import time
+from datetime import datetime
+from pathlib import Path
+
+from benchmarks.bench_site import (
+    capture_seconds,
+    count,
+    cpu_seconds,
+    distinct,
+    family,
+    say,
+    scratch_site,
+    spread,
+    wait_for,
+)
+from tests.support.shares import Share
+
+
+def yardstick_rate(script: Path, paths: list[Path]) -> float:
+    """Images a second of two processes at once, by their own CPU time, which favours them."""
+    command = [sys.executable, script, "1024", *paths]
+    both = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
+    return sum(1 / float(process.communicate()[0]) for process in both)
+
+
+def drain_rate(photographs: list[bytes], total: int, **settings) -> float:
+    """From the folder's arrival to the last result, so settling and copying are included."""
+    with scratch_site(**settings) as site, site.serving():
+        for number in range(total):
+            site.drop(
+                f"{number}.jpg",
+                distinct(photographs[number % len(photographs)]),
+                site.root / "batch",
+            )
+        os.sync()
+        supervisor, *workers = family(site)
+        before = cpu_seconds([supervisor]), cpu_seconds(workers)
+        start = time.time()
+        (site.root / "batch").rename(site.incoming / "batch")
+        wait_for(site, "done", total)
+        last = site.sql("SELECT max(at) AS at FROM history WHERE kind = 'done'")[0]["at"]
+        rate = total / (datetime.fromisoformat(last).timestamp() - start)
+        own_ms = 1000 * (cpu_seconds([supervisor]) - before[0]) / total
+        worker_ms = 1000 * (cpu_seconds(workers) - before[1]) / total
+        say(
+            f"Draining {total} HRF JPEGs, {len(workers)} worker(s)",
+            f"{rate:.2f} a second; CPU each: worker {worker_ms:.0f} ms, supervisor {own_ms:.0f} ms",
+        )
+        return rate
+
+
+def measure_draining(paths: list[Path], yardstick: Path, total: int) -> None:
+    photographs = [path.read_bytes() for path in paths]
+    peer = yardstick_rate(yardstick, paths[:: max(1, len(paths) // min(total, 15))])
+    say("Two yardstick processes at 1024", f"{peer:.2f} a second")
+    two, one = (drain_rate(photographs, total, workers=workers) for workers in (2, 1))
+    say("  Against the yardstick (target 2x)", f"{two / peer:.2f}x")
+    say("  Two workers against one (target 1.7x)", f"{two / one:.2f}x")
+
+
+def measure_latency(photographs: list[bytes], captures: int) -> None:
+    names = [f"camera/{number}.jpg" for number in range(captures)]
+    with scratch_site() as site, site.serving():
+        seconds = capture_seconds(site, site.incoming, names, photographs)
+        say("Capture to result, idle (target p95 2 s)", spread(seconds))
+    with (
+        scratch_site() as site,
+        Share(site.root / "server", site.incoming) as share,
+        site.serving(),
+    ):
+        seconds = capture_seconds(site, share.server, names, photographs)
+        say("  On a mount without events (target 10 s)", spread(seconds))
+
+
+def measure_backlog(photographs: list[bytes], backlog: int, captures: int) -> None:
+    """The captures land in the backlog's own folder, from the moment that it arrives."""
+    with scratch_site() as site, site.serving():
+        for number in range(backlog):
+            site.drop(
+                f"{number}.jpg",
+                distinct(photographs[number % len(photographs)]),
+                site.root / "batch",
+            )
+        os.sync()
+        (site.root / "batch").rename(site.incoming / "batch")
+        names = [f"batch/capture {number}.jpg" for number in range(captures)]
+        seconds = capture_seconds(site, site.incoming, names, photographs)
+        say(f"Capture to result behind {backlog:,} (target 5 s)", spread(seconds))
+        say("  Of the backlog, done meanwhile", f"{count(site, 'done') - captures}")
