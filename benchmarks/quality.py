@@ -27,6 +27,8 @@ HARM = 0.15
 NO_HARM = 0.05
 # A limit keeps this far from the worst clean training image, for cameras that differ from ours.
 MARGIN = 0.15
+# A harmed picture that passes in silence is worse than a needless second look.
+MISS_COST = 2
 _MAX_WIDTH_PX = 1800
 
 
@@ -66,15 +68,20 @@ def trials(example: Example, model: str | None) -> Iterator[Trial]:
 
 def calibrate(limit: Limit, results: list[Trial]) -> Limit:
     """The value that best parts the pictures harmed by this flag's fault from the unharmed ones."""
+    if limit.flag is Flag.FIELD_CUT_OFF:
+        return limit  # A matter of geometry, whatever it costs.
     sign = -1 if limit.is_floor else 1
     results = [trial for trial in results if trial.scores]
     badness = np.array([sign * trial.scores[limit.score] for trial in results])
     lost = np.array([trial.dice_lost for trial in results])
     is_own = np.array([limit.flag in (trial.fault, Flag.FEW_VESSELS) for trial in results])
     worst_clean = badness[[trial.fault is None for trial in results]].max()
-    candidates = np.unique(badness[badness >= worst_clean + MARGIN * abs(worst_clean)])
+    margin = MARGIN * (1 if limit.score.endswith("fraction") else abs(worst_clean))
+    candidates = np.unique(badness[badness >= worst_clean + margin])
     harmed, unharmed = badness[is_own & (lost > HARM)], badness[lost < NO_HARM]
-    gains = [np.mean(harmed > value) - np.mean(unharmed > value) for value in candidates]
+    gains = [
+        MISS_COST * np.mean(harmed > value) - np.mean(unharmed > value) for value in candidates
+    ]
     best = int(np.argmax(gains))
     value = np.mean(candidates[best : best + 2])
     return replace(limit, value=float(f"{sign * value:.2g}"))

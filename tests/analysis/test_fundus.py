@@ -57,6 +57,7 @@ POOR = {
     "hazy": np.where(FIELD, RGB * 0.2 + 150, 0),
     "noisy": RGB + noise(25),
     "half in shadow": RGB * (np.arange(520) < 280)[:, None],
+    "mostly in shadow": RGB * np.interp(np.arange(520), (180, 240), (1, 0.03))[:, None] + noise(1),
     "red-free": RGB[..., 1],
     "green only": RGB * (0, 1, 0),
     "on white": np.where(FIELD, RGB, 255),

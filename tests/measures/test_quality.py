@@ -1,0 +1,75 @@
+import cv2
+import numpy as np
+import pytest
+
+import funduswatch
+from funduswatch.measures.values import Flag
+from tests.support.pictures import dicom, photograph
+
+RGB = photograph(560)
+FIELD = RGB[..., :1] > 20
+COLUMNS = np.arange(RGB.shape[1])[:, None]
+
+
+def flags(pixels):
+    return funduswatch.analyse(np.clip(pixels, 0, 255).astype(np.uint8)).quality.flags
+
+
+def without_vessels():
+    fine_grain = np.random.default_rng(0).normal(0, 2, RGB.shape)
+    return np.where(FIELD, cv2.medianBlur(RGB, 31) + fine_grain, 0)
+
+
+GOOD = {
+    "as taken": RGB,
+    "at half the exposure": RGB // 2,
+    "cropped evenly at top and bottom": RGB[90:-90],
+    "cropped evenly, then turned": np.rot90(RGB[85:-85]),
+}
+SPOILT = {
+    "dark": (RGB * 0.08, Flag.TOO_DARK),
+    "over-exposed": (RGB * 4.0, Flag.OVER_EXPOSED),
+    "out of focus": (cv2.GaussianBlur(RGB, (0, 0), 3), Flag.BLURRED_OR_HAZY),
+    "shaken": (cv2.blur(RGB, (15, 1)), Flag.BLURRED_OR_HAZY),
+    "hazy": (np.where(FIELD, RGB * 0.25 + 130, 0), Flag.BLURRED_OR_HAZY),
+    "cut on one side": (RGB[:, :400], Flag.FIELD_CUT_OFF),
+    "cut at the bottom only": (RGB[:400], Flag.FIELD_CUT_OFF),
+    "without vessels": (without_vessels(), Flag.FEW_VESSELS),
+}
+
+
+@pytest.mark.parametrize("name", GOOD)
+def test_a_good_photograph_has_no_flag(name):
+    assert flags(GOOD[name]) == ()
+
+
+@pytest.mark.parametrize("name", SPOILT)
+def test_a_spoilt_photograph_gets_a_result_and_the_flag_for_its_fault(name):
+    pixels, flag = SPOILT[name]
+    assert flag in flags(pixels)
+
+
+@pytest.mark.parametrize("edge", [260, 300, 340, 380])
+def test_a_shadow_is_flagged_whether_or_not_it_is_taken_for_the_fields_edge(edge):
+    shaded = RGB * np.interp(COLUMNS, (edge - 35, edge + 35), (1, 0.03))
+    assert {Flag.TOO_DARK, Flag.FIELD_CUT_OFF} & set(flags(shaded))
+
+
+def test_grey_is_flagged_unless_the_header_says_red_free():
+    grey = RGB[..., 1].copy()
+    assert flags(grey) == flags(np.dstack([grey] * 3)) == (Flag.GREY_UNKNOWN_KIND,)
+    red_free = dicom(grey, ImageType=["ORIGINAL", "PRIMARY", "", "REDFREE"])
+    assert funduswatch.analyse(red_free).quality.flags == ()
+
+
+@pytest.mark.parametrize(
+    ("name", "flag"),
+    [
+        ("6834_left.jpeg", Flag.TOO_DARK),
+        ("116_right.jpeg", Flag.BLURRED_OR_HAZY),
+        ("2A.jpg", Flag.BLURRED_OR_HAZY),
+        ("example2.jpg", Flag.BLURRED_OR_HAZY),
+    ],
+)
+def test_really_dark_and_hazy_photographs_are_flagged(real_data, name, flag):
+    assert flag in funduswatch.analyse(real_data / "unlabelled" / name).quality.flags
