@@ -67,10 +67,10 @@ def find_objection(
     total = red + green + blue + 15
     cool, warmth, warm = _percentiles((red - blue) / total, 10, 50, 90)
     brightness = _brightness(thumbnail)
-    level, highlights = _percentiles(brightness[core], 50, 90)
-    if is_round:
-        # A small pupil or a lid can leave most of the field in shadow.
-        level = max(level, 0.8 * highlights)
+    shadows, level, highlights = _percentiles(brightness[core], 25, 50, 95)
+    if is_round and shadows < 0.15 * highlights:
+        # A small pupil or a lid has put much of the field in shadow. Judge it by the rest.
+        level = highlights
     smooth = _smooth_log(brightness, level, sigma_px=0.8)
     slope = cv2.magnitude(*(cv2.Sobel(smooth, -1, x, 1 - x, scale=1 / 8) for x in (0, 1)))
     slopes = _percentiles(slope[core], 50, 90, 97)
