@@ -57,6 +57,7 @@ def measure_handled(
                 server = site.incoming.rename(site.root / "server") if index else site.incoming
                 first = total + 4 * captures * index
                 names = [path_of(first + 4 * number) for number in range(captures)]
+                names.insert(0, path_of(4 * index).replace(".jpg", " again.jpg"))
                 with Share(server, site.incoming) if index else nullcontext():
                     say(f"{total:,} handled files, {layout}, {kind}", "")
                     _measure_restart(site, server, names, photographs, idle_seconds)
@@ -79,7 +80,9 @@ def _measure_restart(site: Site, server, names, photographs, idle_seconds: float
         share = (cpu_seconds(processes) - before) / idle_seconds
         megabytes = processes[0].memory_info().rss >> 20
         say("  Idle (target 2% of a core)", f"{share:.1%}, supervisor {megabytes} MiB")
-        say("  Capture to result", spread(capture_seconds(site, server, names, photographs)))
+        say("  Capture to result", spread(capture_seconds(site, server, names[1:], photographs)))
+        [seconds] = capture_seconds(site, server, names[:1], photographs)
+        say("  The same, into the folder that has been quiet longest", f"{seconds:.2f} s")
 
 
 def measure_burst(total: int) -> None:

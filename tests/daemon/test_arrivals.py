@@ -5,13 +5,14 @@ import os
 import shutil
 import stat
 import time
+from datetime import datetime
 
 import cv2
 import numpy as np
 import pytest
 
 from funduswatch.imaging.limits import MAX_FILE_BYTES
-from tests.support.service import Site, is_alive, jpeg, ppm, sha256
+from tests.support.service import Site, is_alive, jpeg, ppm, sha256, small_retina
 
 PATIENT = "Prufling"
 
@@ -139,6 +140,17 @@ def test_an_unfinished_copy_waits_and_gives_one_result(site, name, data, start):
     assert {each["status"] for each in earlier} <= {"superseded"}
 
 
+def test_a_copy_that_pauses_in_the_last_dark_rows_waits_and_a_sparse_file_only_for_a_while(site):
+    data = b"P6 400 420 255\n" + np.pad(small_retina(), [(10, 10), (0, 0), (0, 0)]).tobytes()
+    with site.drop("hole/eye.ppm", data[:-9000]).open("ab") as file:
+        file.truncate(len(data))
+    [row] = site.expect("hole/*", "done")
+    assert row["source_sha256"] == sha256(data)
+    [attempt] = site.record(row)["attempts"]
+    started = datetime.fromisoformat(attempt["started_at"]).timestamp()
+    assert started - (site.incoming / "hole/eye.ppm").stat().st_ctime >= 2.9
+
+
 def test_a_file_that_stays_incomplete_is_rejected_and_taken_up_when_it_changes(site):
     [row] = site.expect("late/never*", "rejected")
     assert row["reason"] == "incomplete"
@@ -146,6 +158,15 @@ def test_a_file_that_stays_incomplete_is_rejected_and_taken_up_when_it_changes(s
     site.drop("late/never finished.jpg", jpeg(101))
     site.expect("late/never*", "superseded", "done")
     assert site.notices("late/never*") == []
+
+
+def test_a_broken_photograph_that_another_overwrites_keeps_its_reason(site):
+    site.drop("overwritten/IMG.jpg", jpeg(30)[:9000])
+    site.expect("overwritten/*", "waiting")
+    site.drop("overwritten/IMG.jpg", ppm(3))
+    first, _ = site.expect("overwritten/*", "rejected", "done")
+    assert first["reason"] == "incomplete"
+    assert len(site.notices("overwritten/*")) == 1
 
 
 def test_a_temporary_name_is_left_alone_until_it_is_renamed_or_abandoned(site):

@@ -1,7 +1,6 @@
 """What a file means for the records: nothing new, a new run, or the rest of an unfinished one."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from sqlalchemy import Connection
 
@@ -15,7 +14,7 @@ from funduswatch.store import arrivals, changes, originals
 from funduswatch.store.arrivals import LastRun, Sightings, Source
 from funduswatch.store.history import record_event
 from funduswatch.store.originals import Copy
-from funduswatch.store.schema import Priority, Status
+from funduswatch.store.schema import UNFINISHED, Priority, Status
 
 log = get_logger()
 
@@ -87,7 +86,7 @@ class Admission:
         if last.status is not Status.WAITING:
             is_locked_out = last.reason is Reason.UNREADABLE
             return utc_now(self._patience_seconds / 10) if is_locked_out else None
-        waited_seconds = _age_seconds(last)
+        waited_seconds = last.age_seconds
         left_seconds = self._patience_seconds - waited_seconds
         if left_seconds > 0:
             return utc_now(min(left_seconds, 1 + waited_seconds / 2, 60))
@@ -106,6 +105,7 @@ class Admission:
             status = Status.SKIPPED
         else:
             status = Status.QUEUED
+        is_sequel = last is not None and self._was_unfinished(last, reading)
         copy = reading.copy if status is Status.QUEUED else None
         if copy:
             originals.keep(self._context.database.layout, copy)
@@ -118,29 +118,38 @@ class Admission:
             seen_at=found.seen_at,
             priority=Priority.BULK if found.is_bulk else Priority.CAPTURE,
         )
-        if last is not None and _is_open(last) and status is not Status.FORGOTTEN:
+        if last and is_sequel and _is_open(last) and status is not Status.FORGOTTEN:
             run_id = last.id
             record_event(connection, "changed", run_id=run_id)
         else:
             run_id = arrivals.open_run(connection, source, named=status is not Status.FORGOTTEN)
-            if last is not None and self._was_unfinished(last, found):
+            if last and is_sequel:
                 arrivals.supersede(connection, last, run_id)
+            elif last and last.status is Status.WAITING:
+                # Another file has taken its name, so it will never be finished.
+                changes.change_run(connection, last.id, status=Status.QUEUED)
         arrivals.fill_run(connection, run_id, source, status, refusal)
         look_at = utc_now(1) if status is Status.WAITING else None
         self._sightings.note(connection, found.path, reading.found.stamp.signature, run_id, look_at)
         return run_id, status
 
-    def _was_unfinished(self, last: LastRun, found: Found) -> bool:
+    def _was_unfinished(self, last: LastRun, reading: Reading) -> bool:
         """Whether the earlier file was this one half copied, and not another of its name."""
-        if last.status not in (Status.WAITING, Status.REJECTED, Status.FAILED, Status.SKIPPED):
-            return False
-        if can_pass(last.reason) or last.status is Status.WAITING:
+        if last.status is Status.WAITING and last.reason is None:
             return True
-        # A hole in a copy looks like damage, and what is not decoded cannot look unfinished.
-        is_undecoded = last.status is Status.SKIPPED or last.reason is Reason.TOO_LARGE
-        has_grown = is_undecoded and found.stamp.size_bytes > (last.size_bytes or 0)
-        is_recent = _age_seconds(last) < self._patience_seconds
-        return is_recent and (last.reason is Reason.DAMAGED or has_grown)
+        if last.status is Status.SKIPPED or last.reason is Reason.TOO_LARGE:
+            # What is never decoded cannot look unfinished, but it can grow.
+            has_grown = reading.found.stamp.size_bytes > (last.size_bytes or 0)
+            is_recent = last.age_seconds < self._patience_seconds
+            return has_grown and is_recent and last.status not in UNFINISHED
+        # A hole in the middle of a copy looks like damage.
+        is_damaged = last.status is Status.REJECTED and last.reason is Reason.DAMAGED
+        has_ended = last.status in (Status.REJECTED, Status.FAILED)
+        if not (is_damaged or _is_open(last) or (has_ended and can_pass(last.reason))):
+            return False
+        if last.sha256 is None or reading.copy is None:
+            return not is_damaged
+        return originals.continues(self._context.database.layout, last.sha256, reading.copy)
 
 
 def wants_copy(last: LastRun) -> bool:
@@ -163,7 +172,3 @@ def _is_same(last: LastRun, reading: Reading) -> bool:
 def _is_open(last: LastRun) -> bool:
     """A run that is waiting for its file to be finished simply gets the new bytes."""
     return last.status is Status.WAITING or (last.status is Status.QUEUED and can_pass(last.reason))
-
-
-def _age_seconds(last: LastRun) -> float:
-    return (datetime.now(UTC) - datetime.fromisoformat(last.received_at)).total_seconds()

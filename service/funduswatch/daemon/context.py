@@ -31,12 +31,10 @@ class Context:
     stopping: threading.Event = field(default_factory=threading.Event)
     # Set to make the supervising loop look at the queue at once.
     wake: threading.Event = field(default_factory=threading.Event)
+    threads: list[threading.Thread] = field(default_factory=list)
 
     def repeat(self, name: str, step: Callable[[], None]) -> None:
-        """Call `step` in a thread until the service stops. A fault pauses it and is reported.
-
-        The thread is never joined, because it may be stuck in a share that hangs.
-        """
+        """Call `step` in a thread until the service stops. A fault pauses it and is reported."""
 
         def loop() -> None:
             while not self.stopping.is_set():
@@ -49,7 +47,9 @@ class Context:
                     self.troubles.report(name, describe_fault(name, error))
                     self.stopping.wait(_PAUSE_AFTER_FAULT_SECONDS)
 
-        threading.Thread(target=loop, name=name, daemon=True).start()
+        # A daemon thread, because it may be stuck in a share that hangs when the service stops.
+        self.threads.append(threading.Thread(target=loop, name=name, daemon=True))
+        self.threads[-1].start()
 
 
 def describe_fault(part: str, error: Exception) -> str:

@@ -8,7 +8,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 from funduswatch.analysis.naming import PathRules
 from funduswatch.daemon.admitter import Admitter
@@ -163,9 +163,9 @@ class Supervisor:
         context.wake.clear()
         try:
             self._dispatcher.dispatch()
-            self._reporter.tick(self._dispatcher.active_count)
         except StoreUnavailableError as error:
             context.troubles.report("database", error)
+        with suppress(StoreUnavailableError):
             self._reporter.tick(self._dispatcher.active_count)
         if self._on_tick:
             self._on_tick()
@@ -200,12 +200,16 @@ class Supervisor:
     def _stop(self) -> None:
         self._reporter.stopping()
         self._context.stopping.set()
-        self._wait_for_jobs(_GRACE_SECONDS)
+        self._watcher.hint("")
+        self._wait_while(lambda: self._dispatcher.active_count > 0, _GRACE_SECONDS)
         self._workers.close()
-        self._wait_for_jobs(2)
+        threads = self._context.threads
+        self._wait_while(
+            lambda: self._dispatcher.active_count > 0 or any(t.is_alive() for t in threads), 2
+        )
         self._reporter.stopped()
 
-    def _wait_for_jobs(self, seconds: float) -> None:
+    def _wait_while(self, is_busy: Callable[[], bool], seconds: float) -> None:
         until = self._context.clock() + seconds
-        while self._dispatcher.active_count and self._context.clock() < until:
+        while is_busy() and self._context.clock() < until:
             time.sleep(0.02)

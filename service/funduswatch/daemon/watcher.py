@@ -29,7 +29,7 @@ class Watcher:
         self._line = line
         self.folder = KnownFolder(context.database, settings.incoming)
         self._hints: queue.SimpleQueue[tuple[str, bool]] = queue.SimpleQueue()
-        self._events = Events(settings.incoming, lambda path: self._hints.put((path, False)))
+        self._events = Events(settings.incoming, self.hint)
         self._settling = Settling(
             settings.settle_seconds, settings.incomplete_seconds, context.clock
         )
@@ -37,9 +37,14 @@ class Watcher:
         self._start_afresh()
         self._place: Place | None = None
         self._next_scan = 0.0
+        self.is_remote = False
         self.last_scan_at: str | None = None
         # Whether every file that has been found is either known or in the line.
         self.is_idle = False
+
+    def hint(self, path: str) -> None:
+        """Say that something may have changed. Any thread may call this."""
+        self._hints.put((path, False))
 
     def look_again(self, path: str) -> None:
         """Let a file settle anew. Any thread may call this."""
@@ -109,9 +114,10 @@ class Watcher:
         self._scanner = Scanner(self._tree, self._context.clock)
 
     def _watch_events(self) -> None:
+        self.is_remote = network_type(self.folder.path) is not None
         try:
             # Watching a network share means walking all of it, for events that never come.
-            if not self._context.once and not network_type(self.folder.path):
+            if not self._context.once and not self.is_remote:
                 self._events.restart()
         except OSError as error:
             self._events.stop()

@@ -8,10 +8,10 @@ from funduswatch.intake.share import Stamp
 from funduswatch.intake.tree import Change, Tree
 
 # Parts of one core for the two endless rounds. A small share gets both whole in every scan.
-_FOLDER_ROUND_SHARE = 0.006
-_FILE_ROUND_SHARE = 0.003
+_FOLDER_ROUND_SHARE = 0.01
+_FILE_ROUND_SHARE = 0.002
 # A slow server costs time rather than CPU, and settled files must not wait for it.
-_SLICE_SECONDS = 0.2
+_SLICE_SECONDS = 0.3
 _RECENT_FOLDERS = 64
 _RECENT_FILES = 128
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from sqlalchemy import Connection, bindparam, func, insert, select
 
@@ -48,6 +49,10 @@ class LastRun:
     size_bytes: int | None
     received_at: str
     signature: str | None
+
+    @property
+    def age_seconds(self) -> float:
+        return (datetime.now(UTC) - datetime.fromisoformat(self.received_at)).total_seconds()
 
 
 @dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name the file.

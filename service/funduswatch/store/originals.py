@@ -19,6 +19,7 @@ from funduswatch.store.database import Database, StoreUnavailableError
 from funduswatch.store.layout import Layout
 from funduswatch.store.schema import runs
 
+_COMPARED_BYTES = 1 << 18
 _NEEDED = (
     select(runs.c.id)
     .where(runs.c.source_sha256 == bindparam("sha256"), runs.c.original_kept)
@@ -63,6 +64,20 @@ def keep(layout: Layout, copy: Copy) -> None:
     layout.make_folder(target.parent)
     copy.path.replace(target)
     sync_folder(target.parent)
+
+
+def continues(layout: Layout, sha256: str, copy: Copy) -> bool:
+    """Whether a stored original could be this copy half written, rather than another file.
+
+    Zeros may be unwritten space, and a writer may go back to fill in a few bytes of its header.
+    """
+    try:
+        with layout.original(sha256).open("rb") as old, copy.path.open("rb") as new:
+            pairs = zip(old.read(_COMPARED_BYTES), new.read(_COMPARED_BYTES), strict=False)
+            agreeing = [before == after for before, after in pairs if before]
+    except FileNotFoundError:
+        return True
+    return sum(agreeing) >= 0.9 * len(agreeing)
 
 
 @contextmanager
