@@ -55,6 +55,7 @@ POOR = {
     "over-exposed": RGB * 3.0,
     "out of focus": cv2.GaussianBlur(RGB, (0, 0), 12),
     "hazy": np.where(FIELD, RGB * 0.2 + 150, 0),
+    "in fog, and out of focus": np.where(FIELD, cv2.blur(RGB, (15, 15)) * 0.06 + 170, 0),
     "noisy": RGB + noise(25),
     "half in shadow": RGB * (np.arange(520) < 280)[:, None],
     "mostly in shadow": RGB * np.interp(np.arange(520), (180, 240), (1, 0.03))[:, None] + noise(1),

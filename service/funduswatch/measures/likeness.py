@@ -22,7 +22,9 @@ _MAX_SLOPES = (0.042, 0.095, 0.22)
 _MAX_SLOPES_GREY = (0.045, 0.135, 0.24)
 _MAX_SLOPES_UNFRAMED = (0.027, 0.1, 0.15)
 _MAX_SLOPES_WITH_VESSELS = (0.06, 0.17, 0.3)
-_MAX_FLAT_FRACTION = 0.3
+_MAX_FLAT = 0.3
+# Dense haze leaves a real retina nearly even.
+_MAX_FLAT_IN_APERTURE = 0.97
 _MAX_SURROUND_SPREAD = 0.12
 _PAPER_LEVEL = 200
 
@@ -60,8 +62,6 @@ def find_objection(
     thumbnail, core = _shrink(rgb[box], THUMBNAIL_PX), _core(inside, THUMBNAIL_PX)
     if np.count_nonzero(core) < THUMBNAIL_PX:
         return "it has no field of view"
-    if _flat_fraction(thumbnail, core) > _MAX_FLAT_FRACTION:
-        return "it has the flat colours of a drawing or a screen"
 
     red, green, blue = thumbnail[core].T.astype(np.float32)
     total = red + green + blue + 15
@@ -78,6 +78,8 @@ def find_objection(
     surround = _surround_level(rgb, box, inside, level)
 
     has_aperture = is_round and surround is not None and surround < level
+    if _flat_fraction(thumbnail, core) > (_MAX_FLAT_IN_APERTURE if has_aperture else _MAX_FLAT):
+        return "it has the flat colours of a drawing or a screen"
     if not is_smooth:
         # Scars and a bare choroid make a real retina rough, and its vessels then speak for it.
         is_fundus = (
