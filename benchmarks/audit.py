@@ -107,13 +107,20 @@ def export(clinic: Clinic, form: str) -> tuple[float, float]:
     return time.perf_counter() - start, int(done.stderr) / 1024
 
 
+def forget_seconds(clinic: Clinic) -> float:
+    ((run_id,),) = clinic.sql("SELECT max(run_id) FROM audit WHERE status = 'done'")
+    start = time.perf_counter()
+    clinic.run("forget", "--run", run_id, "--yes")
+    return time.perf_counter() - start
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--runs", type=int, default=1_000_000)
     parser.add_argument("--days", type=int, default=1000, help="over which the runs arrived")
     parser.add_argument("--keep", type=Path, help="build the databases here, or use them again")
-    parser.add_argument("--no-export", action="store_true")
+    parser.add_argument("--quick", action="store_true", help="leave out export and forget")
     given = parser.parse_args()
     photograph = read_manifest(given.data / "manifest.csv", "test", ["hrf"])[0].image.read_bytes()
     sizes = given.runs // 100, given.runs
@@ -129,13 +136,16 @@ def main() -> int:
         for title, ms in many.items():
             print(f"| {title} | {few[title]:.0f} ms | {ms:.0f} ms | {ms / few[title]:.1f} |")
         growth = 1.0
-        for form in () if given.no_export else ("csv", "json"):
+        for form in () if given.quick else ("csv", "json"):
             (_, few_mib), (seconds, mib) = export(small, form), export(large, form)
             growth = max(growth, mib / few_mib)
             print(
                 f"| export of all as {form}, peak memory | {few_mib:.0f} MiB "
                 f"| {mib:.0f} MiB, in {seconds:.0f} s | {mib / few_mib:.2f} |"
             )
+        if not given.quick:
+            few_s, many_s = map(forget_seconds, (small, large))
+            print(f"| forget one file | {few_s:.1f} s | {many_s:.1f} s | {many_s / few_s:.0f} |")
         print(f"\n{large.settings.database.stat().st_size / given.runs:.0f} bytes a run")
     print(f"Slowest: {max(many.values()):.0f} ms, against a limit of {LIMIT_MS} ms")
     return int(max(many.values()) > LIMIT_MS or growth > 1.2)

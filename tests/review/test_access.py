@@ -58,7 +58,7 @@ def test_an_emptied_token_file_does_not_open_the_page(clinic):
 def test_signing_in_never_leads_to_another_site(app, clinic):
     query = {"token": site_token(clinic.settings)}
     answer = app.test_client().get("http://localhost//other.example/", query_string=query)
-    assert answer.location == "/"
+    assert answer.location == "/other.example/"
     assert "HttpOnly" in answer.headers["Set-Cookie"]
 
 

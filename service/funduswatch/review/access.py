@@ -6,8 +6,9 @@ import re
 import secrets
 from contextlib import suppress
 from datetime import timedelta
+from urllib.parse import quote
 
-from flask import Flask, abort, redirect, render_template, request, url_for
+from flask import Flask, abort, redirect, render_template, request
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
@@ -91,10 +92,8 @@ def _require_token(app: Flask, token: str) -> None:
             return None
         offered = request.values.get("token")
         if is_token(offered):
-            # The redirect takes the token out of the address bar.
-            known = request.endpoint and request.view_args is not None
-            here = url_for(str(request.endpoint), **(request.view_args or {})) if known else "/"
-            response = redirect(here, 303)
+            # This takes the token out of the address bar. Two slashes would lead to another site.
+            response = redirect(f"/{quote(request.path.lstrip('/'))}", 303)
             response.set_cookie(
                 cookie,
                 token,
