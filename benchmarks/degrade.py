@@ -43,5 +43,13 @@ def _spoil(rgb: np.ndarray, field: Field) -> Iterator[tuple[Flag, str, np.ndarra
         yield Flag.BLURRED_OR_HAZY, f"haze {veil} with sensor noise", hazy + 2 * noise
     for sigma in (8, 20):
         yield Flag.BLURRED_OR_HAZY, f"noise {sigma}", rgb + sigma * noise
+    for quality in (20, 8):
+        _, data = cv2.imencode(
+            ".jpg", rgb[..., ::-1].astype(np.uint8), [cv2.IMWRITE_JPEG_QUALITY, quality]
+        )
+        yield Flag.BLURRED_OR_HAZY, f"JPEG {quality}", cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)
+    for offset in (100, 160):
+        yield Flag.OVER_EXPOSED, f"lifted by {offset}", rgb + offset * inside
+    yield Flag.TOO_DARK, "gamma 3", 255 * (rgb / 255) ** 3
     for edge in (0.3, 0.1):
         yield Flag.FIELD_CUT_OFF, f"cut at {edge}", rgb * (across < edge)

@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 
 import funduswatch
+from funduswatch.imaging.decode import decode_image
 from funduswatch.measures.values import Flag
-from tests.support.pictures import dicom, photograph
+from tests.support.pictures import dicom, photograph, saved
 
 RGB = photograph(560)
 FIELD = RGB[..., :1] > 20
@@ -31,6 +32,7 @@ SPOILT = {
     "over-exposed": (RGB * 4.0, Flag.OVER_EXPOSED),
     "out of focus": (cv2.GaussianBlur(RGB, (0, 0), 3), Flag.BLURRED_OR_HAZY),
     "shaken": (cv2.blur(RGB, (15, 1)), Flag.BLURRED_OR_HAZY),
+    "compressed to blocks": (decode_image(saved(RGB, "JPEG", quality=8)).rgb, Flag.BLURRED_OR_HAZY),
     "hazy": (np.where(FIELD, RGB * 0.25 + 130, 0), Flag.BLURRED_OR_HAZY),
     "cut on one side": (RGB[:, :400], Flag.FIELD_CUT_OFF),
     "cut at the bottom only": (RGB[:400], Flag.FIELD_CUT_OFF),

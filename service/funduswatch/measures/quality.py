@@ -43,6 +43,7 @@ LIMITS = (
     Limit(Flag.BLURRED_OR_HAZY, "contrast_ratio", 0.048, is_floor=True),
     Limit(Flag.BLURRED_OR_HAZY, "sharpness_ratio", 4.6, is_floor=True),
     Limit(Flag.BLURRED_OR_HAZY, "contrast_to_noise_ratio", 2.3, is_floor=True),
+    Limit(Flag.BLURRED_OR_HAZY, "even_fraction", 0.45, is_floor=False),
     Limit(Flag.FIELD_CUT_OFF, "field_missing_fraction", 0.1, is_floor=False),
     Limit(Flag.FEW_VESSELS, "centre_line_length_field_diameters", 7.1, is_floor=True),
 )
@@ -102,6 +103,8 @@ def _picture_scores(green: NDArray[Any], red: NDArray[Any], field: NDArray[Any])
         / max(_top(sample(cv2.filter2D(planes[2], -1, step))), 1e-3)
         for step in _CURVATURES
     )
+    # Heavy compression leaves sharp edges and contrast, but between them no detail at all.
+    is_even = sample(cv2.morphologyEx(green, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))) == 0
     return {
         "brightness_level": np.median(light),
         "shadow_fraction": np.mean(light < _SHADOW_LEVEL),
@@ -109,6 +112,7 @@ def _picture_scores(green: NDArray[Any], red: NDArray[Any], field: NDArray[Any])
         "contrast_ratio": _top((wide - fine) / (wide + _SHADOW_LEVEL)),
         "sharpness_ratio": sharpness,
         "contrast_to_noise_ratio": thick / max(noise, 0.05),
+        "even_fraction": np.mean(is_even & (level > _SHADOW_LEVEL) & (level < _CLIPPED_LEVEL)),
     }
 
 
