@@ -56,13 +56,21 @@ def locate(folder: Path, remembered: Place | None) -> Place:
 
 def network_type(folder: Path) -> str | None:
     """The kind of network or FUSE file system that holds the folder, or None for a local disk."""
-    table = Path("/proc/self/mountinfo")
-    if not table.exists():
-        return None
-    kinds = {}
-    for line in os.fsdecode(table.read_bytes()).split("\n")[:-1]:
-        point = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), line.split(" ")[4])
-        kinds[Path(point)] = line.split(" - ")[1].split(" ")[0]
-    real = folder.resolve()
-    kind = next((kinds[point] for point in (real, *real.parents) if point in kinds), "")
+    kinds, real = _mount_table(), folder.resolve()
+    kind = next((kinds[str(point)] for point in (real, *real.parents) if str(point) in kinds), "")
     return kind if _NETWORK_TYPES.fullmatch(kind) else None
+
+
+def mounts_below(folder: Path) -> list[str]:
+    """The mount points inside a folder, relative to it. None of them is touched."""
+    prefix = f"{os.path.realpath(folder)}/"
+    return [point.removeprefix(prefix) for point in _mount_table() if point.startswith(prefix)]
+
+
+def _mount_table() -> dict[str, str]:
+    table = Path("/proc/self/mountinfo")
+    kinds = {}
+    for line in os.fsdecode(table.read_bytes()).split("\n")[:-1] if table.exists() else ():
+        point = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), line.split(" ")[4])
+        kinds[point] = line.split(" - ")[1].split(" ")[0]
+    return kinds

@@ -33,7 +33,9 @@ def variant(site, name, version, threshold):
 
 
 def ask(site, *words, code=0):
-    done = CliRunner().invoke(app, [*map(str, words), "--root", str(site.root)], catch_exceptions=False)
+    done = CliRunner().invoke(
+        app, [*map(str, words), "--root", str(site.root)], catch_exceptions=False
+    )
     assert done.exit_code == code, done.output
     return done
 

@@ -100,6 +100,28 @@ def test_a_hung_share_is_reported_while_the_watchdog_is_still_fed(site, share, p
     recovers(site)
 
 
+def test_one_camera_that_hangs_or_vanishes_holds_up_no_other(tmp_path):
+    site = Site(tmp_path, stall_seconds=1)
+    with (
+        Share(tmp_path / "first", site.incoming / "first") as first,
+        site.serving(RIGGED),
+        Share(tmp_path / "second", site.incoming / "rooms/second") as second,
+    ):
+        site.drop("half.jpg", jpeg()[:5000], first.server)
+        site.expect("first/*", "waiting")
+        with first.hanging():
+            says(site, "incoming first", "does not answer")
+            site.drop("eye.jpg", jpeg(1), second.server)
+            site.drop("rooms/local.jpg", jpeg(2))
+            site.expect("rooms/*", "done", "done")
+        first.unmount()
+        says(site, "incoming first", "mounted")
+        site.drop("half.jpg", jpeg(), first.server)
+        first.mount()
+        site.expect("*", "done", "done", "done")
+        recovers(site)
+
+
 def test_a_service_starts_and_stops_while_its_share_hangs(tmp_path):
     site = Site(tmp_path, stall_seconds=1)
     with Share(tmp_path / "camera", site.incoming) as share, share.hanging(), site.serving(RIGGED):

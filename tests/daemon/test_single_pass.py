@@ -50,7 +50,15 @@ def test_data_is_synced_before_it_is_renamed_and_before_it_is_recorded(tmp_path)
     site = Site(tmp_path)
     site.run("models", "activate", "icf")
     site.drop("eye.jpg", jpeg())
-    trace = ["strace", "-fy", "--seccomp-bpf", "-o", tmp_path / "trace", "-e", "trace=/sync,/rename"]
+    trace = [
+        "strace",
+        "-fy",
+        "--seccomp-bpf",
+        "-o",
+        tmp_path / "trace",
+        "-e",
+        "trace=/sync,/rename",
+    ]
     command = site.command("serve", "--once", program=RIGGED)
     subprocess.run([*trace, *command], env=site.environment, check=True)
     calls = iter((tmp_path / "trace").read_text().splitlines())

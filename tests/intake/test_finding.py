@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 
+from funduswatch.intake.area import Area
 from funduswatch.intake.scanner import Scanner
 from funduswatch.intake.settling import Crowds, Found, Line, Settling
 from funduswatch.intake.share import ChangedError, Stamp, read_chunks, stamp_of
@@ -26,7 +27,7 @@ def stamp(age_seconds=0):
 @pytest.mark.parametrize("seed", range(8))
 def test_after_any_changes_the_scans_alone_report_exactly_what_is_there(tmp_path, seed):
     chance, clock, seen = random.Random(seed), Clock(), {}
-    scanner = Scanner(Tree(tmp_path, clock), clock)
+    scanner = Scanner(Tree(Area(tmp_path), clock), clock)
     for step in range(40):
         place = tmp_path.joinpath(*chance.choices("abc", k=chance.randint(1, 3)))
         other = tmp_path / chance.choice("abc")
@@ -50,7 +51,7 @@ def test_after_any_changes_the_scans_alone_report_exactly_what_is_there(tmp_path
 def test_a_new_file_in_a_large_folder_costs_no_stat_of_the_others(tmp_path, monkeypatch):
     for number in range(600):
         (tmp_path / str(number)).touch()
-    tree = Tree(tmp_path, Clock())
+    tree = Tree(Area(tmp_path), Clock())
     tree.list_next()
     assert len(tree.take_changes()) == 600
     (tmp_path / "new").touch()

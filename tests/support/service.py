@@ -82,7 +82,15 @@ class Site:
         return file
 
     def command(self, *words, program="funduswatch"):
-        return [*self.prefix, sys.executable, "-m", program, *map(str, words), "--root", str(self.root)]
+        return [
+            *self.prefix,
+            sys.executable,
+            "-m",
+            program,
+            *map(str, words),
+            "--root",
+            str(self.root),
+        ]
 
     def run(self, *words, code=0, program="funduswatch"):
         command = self.command(*words, program=program)

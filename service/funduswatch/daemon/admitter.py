@@ -62,7 +62,7 @@ class Admitter:
             self._take_or_put_back(found)
             context.wake.set()
             return
-        context.troubles.clear("disk")
+        context.troubles.clear(self._reader.disk_part)
         self.idle_at = started if was_quiet else None
         self._line.wait(0.05 if context.once else max(0, self._next_look - context.clock()))
 
@@ -70,8 +70,9 @@ class Admitter:
         # A single pass looks at each waiting file once, whenever it is due.
         is_first = self._context.once and not self._has_looked
         until, limit = (_END_OF_TIME, -1) if is_first else (utc_now(), _LOOKS_AT_ONCE)
+        area = self._watcher.area
         with self._context.database.read() as connection:
-            due = arrivals.paths_due(connection, until, limit)
+            due = arrivals.paths_due(connection, until, limit, area.top, area.holes)
         for path in due:
             if (last := self._last_run(path)) and not self._look_at(path, last):
                 with self._context.database.write() as connection:
@@ -85,7 +86,7 @@ class Admitter:
         if not self._watcher.is_reachable(path):
             return False
         with suppress(ChangedError, FolderAwayError, NoRoomError):
-            with self._context.troubles.touching("incoming", self._root):
+            with self._watcher.touching():
                 try:
                     stamp = stamp_of(self._root, path)
                 except OSError:
@@ -112,7 +113,7 @@ class Admitter:
             else:
                 self._watcher.look_again(found.path)
         except FolderAwayError as error:
-            self._context.troubles.report("reading", error)
+            self._context.troubles.report(f"reading {self._watcher.part}", error)
             self._watcher.look_again(found.path)
         except NoRoomError:
             self._line.add([found])
@@ -128,15 +129,15 @@ class Admitter:
         last = self._last_run(found.path)
         with ExitStack() as cleanup:
             reading = self._reader.read(found, last, cleanup)
-            self._context.troubles.clear("reading")
+            self._context.troubles.clear(f"reading {self._watcher.part}")
             is_waiting = last is not None and last.status in (Status.WAITING, Status.QUEUED)
             same = self._admission.record(reading, last.sha256 if last and is_waiting else None)
         if self._mover and same and same.status is Status.DONE and reading.sha256:
-            self._mover.move(found, same)
+            self._mover.move(found, same, self._watcher)
 
     def _note_still_changing(self, found: Found) -> None:
         """A single pass does not wait for a copy: it records the file as waiting."""
-        with self._context.troubles.touching("incoming", self._root):
+        with self._watcher.touching():
             is_there = stamp_of(self._root, found.path) is not None
         last = self._last_run(found.path)
         if is_there and (last is None or last.status is not Status.WAITING):

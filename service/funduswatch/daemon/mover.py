@@ -1,7 +1,10 @@
 """Moves an original to the processed folder once its result is on record."""
 
+import threading
+
 from funduswatch.clock import utc_now
 from funduswatch.daemon.context import Context, KnownFolder
+from funduswatch.daemon.watcher import Watcher
 from funduswatch.intake.settling import Found
 from funduswatch.intake.share import ChangedError, UnreadableError, read_chunks, remove_if_unchanged
 from funduswatch.mounts import FolderAwayError
@@ -22,16 +25,17 @@ class Mover:
         self._destination = destination
         self._folder = KnownFolder(context.database, destination.root)
         self._is_prepared = False
+        self._turn = threading.Lock()
 
-    def move(self, found: Found, run: LastRun) -> None:
+    def move(self, found: Found, run: LastRun, watcher: Watcher) -> None:
         """The caller has just checked that the file, with this stamp, has the run's hash."""
         context, incoming = self._context, self._context.settings.incoming
         try:
-            with context.troubles.touching("incoming", incoming):
+            with watcher.touching():
                 data = b"".join(read_chunks(incoming, found.path, found.stamp))
-            with context.troubles.touching("processed", self._destination.root):
+            with self._turn, context.troubles.touching("processed", self._destination.root):
                 self._deposit(found, data)
-            with context.troubles.touching("incoming", incoming):
+            with watcher.touching():
                 remove_if_unchanged(incoming, found.path, found.stamp)
         except ChangedError:
             return

@@ -35,6 +35,7 @@ class Reader:
         self._context = context
         self._root = context.settings.incoming
         self._watcher = watcher
+        self.disk_part = f"disk {watcher.area.top}".rstrip()
 
     def read(self, found: Found, last: LastRun | None, cleanup: ExitStack) -> Reading:
         """A copy lasts until `cleanup` closes. Raises ChangedError and FolderAwayError too."""
@@ -58,7 +59,7 @@ class Reader:
         except ImageRefusedError as error:
             return Reading(found, refusal=skip or Refusal.from_error(error))
         except UnreadableError as error:
-            with self._context.troubles.touching("incoming", self._root):
+            with self._watcher.touching():
                 self._watcher.folder.find()
             return Reading(found, refusal=skip or Refusal(Reason.UNREADABLE, str(error)))
         return Reading(found, copy.sha256, copy)
@@ -78,16 +79,16 @@ class Reader:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
             self._context.troubles.report(
-                "disk",
+                self.disk_part,
                 f"Intake is paused because the disk of {settings.state} is full. "
                 "New files wait where they are until space is freed.",
             )
             raise NoRoomError from None
-        self._context.troubles.clear("disk")
+        self._context.troubles.clear(self.disk_part)
         return copy
 
     def _chunks(self, found: Found) -> Iterator[bytes]:
-        with self._context.troubles.touching("incoming", self._root) as show_progress:
+        with self._watcher.touching() as show_progress:
             for chunk in read_chunks(self._root, found.path, found.stamp):
                 show_progress()
                 yield chunk
@@ -100,7 +101,7 @@ class Reader:
             age_seconds = max(age_seconds, last.age_seconds)
         if age_seconds >= min(_HOLE_SECONDS, self._context.settings.incomplete_seconds / 2):
             return False
-        with self._context.troubles.touching("incoming", self._root):
+        with self._watcher.touching():
             ending = ending_of(self._root, found.path, found.stamp)
         is_unclear = ending == "zeros" and self._watcher.is_remote
         return ending == "hole" or (is_unclear and age_seconds < _REMOTE_ZEROS_SECONDS)

@@ -55,7 +55,7 @@ class Reporter:
             self._write()
         if has_changed or now >= self._next_status:
             self._next_status = now + _STATUS_SECONDS
-            status = " ".join(problems.values()) or self._describe_work(active_count)
+            status = " ".join(dict.fromkeys(problems.values())) or self._describe_work(active_count)
             if status != self._status:
                 self._notifier.send(status=status)
                 self._status = status

@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 
 from funduswatch.analysis.naming import PathRules
-from funduswatch.daemon.admitter import Admitter
 from funduswatch.daemon.checks import check_folders, staff_group_id
 from funduswatch.daemon.context import Context
 from funduswatch.daemon.dispatcher import Dispatcher
+from funduswatch.daemon.intakes import Intakes
 from funduswatch.daemon.jobs import JobRunner
 from funduswatch.daemon.mover import Mover
 from funduswatch.daemon.notify import Notifier
@@ -22,9 +22,7 @@ from funduswatch.daemon.publisher import Publisher
 from funduswatch.daemon.reporter import Reporter
 from funduswatch.daemon.site_models import SiteModels
 from funduswatch.daemon.troubles import Troubles
-from funduswatch.daemon.watcher import Watcher
 from funduswatch.errors import PassingError
-from funduswatch.intake.settling import Line
 from funduswatch.logs import get_logger
 from funduswatch.outbox.destination import Destination
 from funduswatch.settings import Settings
@@ -116,10 +114,8 @@ class Supervisor:
         self._dispatcher = Dispatcher(context, workers, runner, self._publisher, self._priorities)
         processed = settings.processed
         mover = Mover(context, Destination(processed, tag, group_id)) if processed else None
-        line = Line()
-        self._watcher = Watcher(context, sightings, line)
-        self._admitter = Admitter(context, sightings, line, self._watcher, mover)
-        self._reporter = Reporter(context, notifier, lambda: self._watcher.last_scan_at)
+        self._intakes = Intakes(context, sightings, mover)
+        self._reporter = Reporter(context, notifier, lambda: self._intakes.last_scan_at)
         self._drained_at: float | None = None
         self._troubled_at: float | None = None
 
@@ -155,8 +151,7 @@ class Supervisor:
         self._reporter.ready(model.label)
         # Only now, so that the size of the share has no bearing on the time to start.
         if not self._on_tick:
-            context.repeat("scanning", self._watcher.step)
-            context.repeat("intake", self._admitter.step)
+            context.repeat("mounts", self._intakes.survey)
 
     def _tick(self) -> None:
         context = self._context
@@ -183,10 +178,10 @@ class Supervisor:
         self._drained_at = (self._drained_at or now) if is_drained else None
         self._troubled_at = (self._troubled_at or now) if problems else None
         # Intake must have found nothing to do since the queue ran empty.
-        idle_at = now if self._on_tick else self._admitter.idle_at
+        idle_at = now if self._on_tick else self._intakes.idle_at
         is_over = bool(self._drained_at and idle_at and idle_at >= self._drained_at)
         is_blocked = self._troubled_at and now - self._troubled_at > _ONCE_PATIENCE_SECONDS
-        is_hopeless = problems.keys() - {"subfolders", "processed"}
+        is_hopeless = any(not part.startswith(("subfolders", "processed")) for part in problems)
         if problems and (is_over or (is_blocked and is_hopeless and self._is_stuck(is_drained))):
             raise PassingError(" ".join(problems.values()))
         return is_over and self._publisher.is_open
@@ -200,7 +195,7 @@ class Supervisor:
     def _stop(self) -> None:
         self._reporter.stopping()
         self._context.stopping.set()
-        self._watcher.hint("")
+        self._intakes.wake()
         self._wait_while(lambda: self._dispatcher.active_count > 0, _GRACE_SECONDS)
         self._workers.close()
         threads = self._context.threads

@@ -2,10 +2,12 @@
 
 import queue
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 
 from funduswatch.clock import utc_now
 from funduswatch.daemon.context import Context, KnownFolder
+from funduswatch.intake.area import Area
 from funduswatch.intake.events import Events
 from funduswatch.intake.scanner import Scanner
 from funduswatch.intake.settling import Crowds, Line, Settling
@@ -22,14 +24,19 @@ _GATHER_SECONDS = 0.02
 
 
 class Watcher:
-    def __init__(self, context: Context, sightings: Sightings, line: Line) -> None:
+    def __init__(self, context: Context, area: Area, sightings: Sightings, line: Line) -> None:
         settings = context.settings
         self._context = context
         self._sightings = sightings
         self._line = line
-        self.folder = KnownFolder(context.database, settings.incoming)
+        self.folder = KnownFolder(context.database, area.folder)
+        self.area = area
+        # Another thread sets this when something is mounted inside the area.
+        self.next_area = area
+        # The name under which its troubles are reported.
+        self.part = f"incoming {area.top}".rstrip()
         self._hints: queue.SimpleQueue[tuple[str, bool]] = queue.SimpleQueue()
-        self._events = Events(settings.incoming, self.hint)
+        self._events = Events(area, self.hint)
         self._settling = Settling(
             settings.settle_seconds, settings.incomplete_seconds, context.clock
         )
@@ -50,15 +57,22 @@ class Watcher:
         """Let a file settle anew. Any thread may call this."""
         self._hints.put((path, True))
 
+    def touching(self) -> AbstractContextManager[Callable[[], None]]:
+        """Surrounds any call that touches this area's file system."""
+        return self._context.troubles.touching(self.part, self.area.folder)
+
     def is_reachable(self, path: str) -> bool:
         return self._place is not None and not (path and self._tree.is_troubled(path))
 
     def step(self) -> None:
         context = self._context
         hints = self._wait_for_hints()
+        if self.next_area != self.area:
+            self.area, self._place, self._next_scan = self.next_area, None, 0
+            self._events.stop()
         is_due = context.clock() >= self._next_scan
         try:
-            with context.troubles.touching("incoming", self.folder.path) as show_progress:
+            with self.touching() as show_progress:
                 self._tree.show_progress = show_progress
                 if is_due:
                     self._next_scan = context.clock() + context.settings.scan_seconds
@@ -97,11 +111,11 @@ class Watcher:
         try:
             place = self.folder.find()
         except FolderAwayError as error:
-            self._context.troubles.report("incoming", error)
+            self._context.troubles.report(self.part, error)
             self._place, self.is_idle = None, False
             self._events.stop()
             return
-        self._context.troubles.clear("incoming")
+        self._context.troubles.clear(self.part)
         if place != self._place:
             self._start_afresh()
             self._place = place
@@ -110,14 +124,14 @@ class Watcher:
             self._scanner.scan(self._context.settings.scan_seconds)
 
     def _start_afresh(self) -> None:
-        self._tree = Tree(self.folder.path, self._context.clock)
+        self._tree = Tree(self.area, self._context.clock)
         self._scanner = Scanner(self._tree, self._context.clock)
 
     def _watch_events(self) -> None:
         self.is_remote = network_type(self.folder.path) is not None
         try:
             # Watching a network share means walking all of it, for events that never come.
-            if not self._context.once and not self.is_remote:
+            if not (self._context.once or self.is_remote or self.area.holes):
                 self._events.restart()
         except OSError as error:
             self._events.stop()
@@ -146,9 +160,9 @@ class Watcher:
     def _report_subfolders(self) -> None:
         if count := len(self._tree.troubled):
             self._context.troubles.report(
-                "subfolders",
-                f"{count} of the folders in {self.folder.path} cannot be read or are no longer "
-                "mounted. Check their permissions and mounts.",
+                f"subfolders {self.area.top}".rstrip(),
+                f"{count} of the folders in {self.folder.path} cannot be read. "
+                "Check their permissions.",
             )
         else:
-            self._context.troubles.clear("subfolders")
+            self._context.troubles.clear(f"subfolders {self.area.top}".rstrip())

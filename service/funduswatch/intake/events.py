@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 
 from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import BaseObserver
+
+from funduswatch.intake.area import Area
 
 # Not modifications, which come with every write, nor our own reads.
 _WANTED: list[type[events.FileSystemEvent]] = [
@@ -21,8 +22,8 @@ _WANTED: list[type[events.FileSystemEvent]] = [
 class Events(events.FileSystemEventHandler):
     """Calls `notice` from another thread, with paths relative to the root."""
 
-    def __init__(self, root: Path, notice: Callable[[str], None]) -> None:
-        self._root = root
+    def __init__(self, area: Area, notice: Callable[[str], None]) -> None:
+        self._area = area
         self._prefix = ""
         self._notice = notice
         self._observer: BaseObserver | None = None
@@ -30,9 +31,10 @@ class Events(events.FileSystemEventHandler):
     def restart(self) -> None:
         """Watch the folder that is there now. Raises OSError past the kernel's limits."""
         self.stop()
-        self._prefix = f"{self._root.resolve()}/"
+        self._prefix = f"{self._area.root.resolve()}/"
         self._observer = Observer()
-        self._observer.schedule(self, self._prefix[:-1], recursive=True, event_filter=_WANTED)
+        folder = self._area.folder.resolve()
+        self._observer.schedule(self, str(folder), recursive=True, event_filter=_WANTED)
         self._observer.start()
 
     def stop(self) -> None:

@@ -31,7 +31,7 @@ class Scanner:
         self._newest: list[tuple[int, str]] = []
 
     def scan(self, interval_seconds: float) -> None:
-        for folder in dict.fromkeys(["", *self._recent_folders]):
+        for folder in dict.fromkeys([self._tree.top, *self._recent_folders]):
             self._tree.check_folder(folder)
         for path in self._recent_files:
             self._tree.check(path)

@@ -1,4 +1,4 @@
-"""A picture of the incoming folder in memory, which reports the files that differ from it.
+"""A picture of one area in memory, which reports the files that differ from it.
 
 A new name changes its folder's times, so one `stat` tells whether a folder needs listing. Only a
 file that is overwritten in place needs a `stat` of its own.
@@ -8,8 +8,8 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from funduswatch.intake.area import Area
 from funduswatch.intake.litter import is_litter, is_litter_folder
 from funduswatch.intake.share import Stamp
 
@@ -33,15 +33,16 @@ class _Folder:
 class Tree:
     """Paths are relative to the root, which is "". A change to None means that the file is gone."""
 
-    def __init__(self, root: Path, clock: Callable[[], float]) -> None:
-        self._root = str(root)
+    def __init__(self, area: Area, clock: Callable[[], float]) -> None:
+        self.top = area.top
+        self._area = area
+        self._root = str(area.root)
         self._clock = clock
-        self._folders = {"": _Folder()}
-        self._unlisted = [""]
-        self._mounts: set[str] = set()
+        self._folders = {area.top: _Folder()}
+        self._unlisted = [area.top]
         self._changes: list[Change] = []
         self.changed_folders: list[str] = []
-        # Folders that cannot be listed, or whose own share is no longer mounted.
+        # Folders that cannot be listed.
         self.troubled: set[str] = set()
         # Called now and then, so that a long listing is not taken for a hung one.
         self.show_progress: Callable[[], None] = lambda: None
@@ -63,6 +64,8 @@ class Tree:
 
     def check(self, path: str, afresh: bool = False) -> None:
         """Look at one name. `afresh` reports a file even if it has not changed."""
+        if path == self.top or not self._area.holds(path):
+            return
         parent, _, name = path.rpartition("/")
         if folder := self._folders.get(parent):
             if afresh and name in folder.files:
@@ -81,7 +84,6 @@ class Tree:
                 raise NotADirectoryError
             times, now = hash((status.st_mtime_ns, status.st_ctime_ns)), self._clock()
             if times != folder.times:
-                self._check_mount(path, status.st_dev)
                 if folder.times is not None:
                     self.changed_folders.append(path)
                 folder.trusted_from = now + _ROUNDING_SECONDS
@@ -129,6 +131,8 @@ class Tree:
 
     def _check_entry(self, parent: str, folder: _Folder, name: str) -> None:
         path = f"{parent}/{name}" if parent else name
+        if path in self._area.holes:
+            return
         try:
             status = os.lstat(f"{self._root}/{path}")
         except (FileNotFoundError, NotADirectoryError):
@@ -151,20 +155,10 @@ class Tree:
             folder.files[name] = hash(stamp)
             self._changes.append((path, stamp))
 
-    def _check_mount(self, path: str, device: int) -> None:
-        """Remember a camera's share that is mounted inside, and raise if it has gone."""
-        if not path:
-            return
-        if device != os.lstat(f"{self._root}/{path.rpartition('/')[0]}/.").st_dev:
-            self._mounts.add(path)
-        elif path in self._mounts:
-            raise ConnectionError
-
     def _drop(self, path: str) -> None:
         """Forget a folder. Those inside it follow when their own turn comes."""
-        if not path:
+        if path == self.top:
             self.troubled.add(path)
             return
         self._changes += [(f"{path}/{name}", None) for name in self._folders.pop(path).files]
-        self._mounts.discard(path)
         self.troubled.discard(path)

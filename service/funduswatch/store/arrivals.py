@@ -2,11 +2,11 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from sqlalchemy import Connection, bindparam, func, insert, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select
 
 from funduswatch.analysis.facts import Refusal
 from funduswatch.analysis.naming import Identity
@@ -110,10 +110,20 @@ class Sightings:
         return hashlib.blake2b(os.fsencode(path), digest_size=16, salt=self._salt).digest()
 
 
-def paths_due(connection: Connection, now: str, limit: int) -> list[str]:
-    """The files that should be read again although they may seem unchanged."""
-    rows = connection.execute(_DUE, {"now": now, "limit": limit})
+def paths_due(
+    connection: Connection, now: str, limit: int, folder: str, except_folders: Collection[str]
+) -> list[str]:
+    """The files in a folder that should be read again although they may seem unchanged."""
+    query = _DUE.where(_is_in(folder)) if folder else _DUE
+    for other in except_folders:
+        query = query.where(~_is_in(other))
+    rows = connection.execute(query, {"now": now, "limit": limit})
     return [os.fsdecode(raw or text.encode()) for text, raw in rows]
+
+
+def _is_in(folder: str) -> ColumnElement[bool]:
+    prefix = os.fsencode(folder).decode(errors="backslashreplace") + "/"
+    return func.substr(names.c.source_path, 1, len(prefix)) == prefix
 
 
 def is_forgotten(connection: Connection, sha256: str | None) -> bool:
