@@ -1,0 +1,85 @@
+"""The default model, file to mask, against a small neural network on ONNX Runtime.
+
+python -m benchmarks.segmentation DATA_FOLDER YARDSTICK_SCRIPT
+
+Times are warm CPU seconds on one thread. The two take turns on each image.
+"""
+
+import argparse
+import os
+import runpy
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cv2
+from threadpoolctl import threadpool_limits
+
+import funduswatch
+from funduswatch.training.examples import read_manifest
+
+YARDSTICK_SIZES = {"drive": 512, "stare": 512, "chase": 512, "hrf": 1024}
+
+
+def compare(title: str, paths: list[Path], size: int, yardstick: dict, model: str | None) -> None:
+    network, rows = yardstick["network"](), []
+    for path in [paths[0], *paths]:
+        start = time.process_time()
+        _ = funduswatch.segment(path, model).mask
+        rows.append((time.process_time() - start, yardstick["seconds"](network, path, size)))
+    ours, theirs = map(statistics.median, zip(*rows[1:], strict=True))
+    print(f"| {title} | {ours:.3f} | {size} | {theirs:.3f} | {theirs / ours:.1f} |", flush=True)
+
+
+def command(*arguments: object) -> str:
+    """The median wall time and the peak memory of a whole `funduswatch` process."""
+    seconds, peaks = [], []
+    for attempt in range(5):
+        words = [str(word).format(attempt) for word in arguments]
+        start = time.perf_counter()
+        child = subprocess.Popen(
+            [sys.executable, "-m", "funduswatch", *words], stdout=subprocess.DEVNULL
+        )
+        _, child.returncode, usage = os.wait4(child.pid, 0)
+        if child.returncode:
+            sys.exit(f"funduswatch {words[0]} failed")
+        seconds.append(time.perf_counter() - start)
+        peaks.append(usage.ru_maxrss / 1024)
+    return f"{statistics.median(seconds):.2f} s, {statistics.median(peaks):.0f} MiB"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("yardstick", type=Path)
+    parser.add_argument("--model")
+    arguments = parser.parse_args()
+    images = {
+        name: [row.image for row in read_manifest(arguments.data / "manifest.csv", "test", [name])]
+        for name in YARDSTICK_SIZES
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        # Commands come first: a child's peak memory counts what this process held at the fork.
+        print("funduswatch --help:", command("--help"))
+        for name in ("drive", "hrf"):
+            out = f"{scratch}/{name}{{}}"
+            print(
+                f"funduswatch segment, {name}:", command("segment", images[name][0], "--out", out)
+            )
+        cv2.setNumThreads(1)
+        threadpool_limits(1)
+        yardstick = runpy.run_path(str(arguments.yardstick))
+        print("\n| Input | Ours, s | Network's size | Network, s | Ratio |\n" + "|---" * 5 + "|")
+        for name, size in YARDSTICK_SIZES.items():
+            compare(name, images[name], size, yardstick, arguments.model)
+        large = [Path(scratch, path.name) for path in images["hrf"][:5]]
+        for source, target in zip(images["hrf"], large, strict=False):
+            cv2.imwrite(target, cv2.resize(cv2.imread(source), (6000, 4000)))
+        compare("24-megapixel JPEG", large, 1024, yardstick, arguments.model)
+
+
+if __name__ == "__main__":
+    main()
