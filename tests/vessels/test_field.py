@@ -83,6 +83,13 @@ def test_a_shadow_at_the_border_stays_in_the_field(paint):
     assert iou(find_field(picture.astype(np.uint8)).mask, disc()) > 0.98
 
 
+@pytest.mark.parametrize("edge", [440, 480, 540])
+def test_a_deep_shadow_does_not_bend_a_cropped_field_into_an_ellipse(paint, edge):
+    inside = disc((534, 800), (400, 267), 372)
+    picture = paint(inside) * np.clip((edge - np.arange(800)) / 80, 0.02, 1)[:, None]
+    assert find_field(picture.astype(np.uint8)).diameter_px == pytest.approx(744, rel=0.02)
+
+
 @pytest.mark.parametrize("grey", [False, True])
 def test_a_retina_that_fills_the_frame_is_all_field(paint, grey):
     picture = paint(np.ones((600, 800), bool))

@@ -95,8 +95,10 @@ def _fit(thumbnail: NDArray[Any], height: int, width: int) -> tuple[Field | None
     lit = _lit_hull(brightness)
     if lit is None:
         return None, 0
-    points = _border_points(brightness, lit)
-    ellipse, support = fit_ellipse(points, reach=math.sqrt(cv2.contourArea(lit) / math.pi))
+    points, steps = _border_points(brightness, lit)
+    # The soft edge of a shadow must not outvote the border.
+    sharp = points[steps >= 0.45 * np.percentile(steps, 75)] if len(points) else points
+    ellipse, support = fit_ellipse(sharp, reach=math.sqrt(cv2.contourArea(lit) / math.pi))
     if ellipse and not _is_darker_outside(brightness, ellipse):
         ellipse, support = None, 0
     outline: NDArray[Any]
@@ -148,8 +150,10 @@ def _grown(hull: NDArray[Any]) -> NDArray[np.float64]:
     return np.asarray(hull + 0.5 * np.sign(hull - hull.mean(axis=0)), np.float64)
 
 
-def _border_points(brightness: NDArray[Any], hull: NDArray[Any]) -> NDArray[np.float64]:
-    """On rays from the middle outwards, the points where the light ends: (N, 2)."""
+def _border_points(
+    brightness: NDArray[Any], hull: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """On rays from the middle outwards, the points where the light ends, and by how much."""
     moments = cv2.moments(hull)
     middle = np.array([moments["m10"], moments["m01"]]) / moments["m00"]
     angles = np.arange(_RAYS) * (2 * np.pi / _RAYS)
@@ -178,4 +182,5 @@ def _border_points(brightness: NDArray[Any], hull: NDArray[Any]) -> NDArray[np.f
     position = ((near + 0.5) * fall).sum(axis=1) / fall.sum(axis=1)
     distance = reach * np.interp(position, np.arange(_RAY_SAMPLES), fractions)
     points = middle + distance[:, None] * directions
-    return np.asarray(points[step[ray, peak] > _MIN_EDGE_STEP])
+    found = step[ray, peak] > _MIN_EDGE_STEP
+    return points[found], step[ray, peak][found]

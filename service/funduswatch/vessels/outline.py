@@ -44,12 +44,15 @@ def fit_ellipse(points: Points, reach: float) -> tuple[Ellipse | None, int]:
     if len(points) < _MIN_ELLIPSE_POINTS:
         return None, 0
     circle, on_circle = _consensus(points, reach, stretched=False)
-    if on_circle < 0.9 * len(points):
+    support = int(on_circle.sum())
+    if support < 0.9 * len(points):
         ellipse, on_ellipse = _consensus(points, reach, stretched=True)
-        if on_ellipse > max(1.15 * on_circle, 3 * _MIN_ELLIPSE_POINTS):
-            return ellipse, on_ellipse
-    enough = on_circle >= max(_MIN_ELLIPSE_POINTS, 0.2 * len(points))
-    return (circle, on_circle) if enough else (None, 0)
+        # A true ellipse keeps the circle's arcs. One that joins an arc to a shadow's edge does not.
+        keeps_arcs = (on_ellipse & on_circle).sum() >= 0.9 * support
+        if keeps_arcs and on_ellipse.sum() > max(1.15 * support, 3 * _MIN_ELLIPSE_POINTS):
+            return ellipse, int(on_ellipse.sum())
+    enough = support >= max(_MIN_ELLIPSE_POINTS, 0.2 * len(points))
+    return (circle, support) if enough else (None, 0)
 
 
 def fit_lines(points: Points, ellipse: Ellipse) -> Iterator[tuple[Points, float]]:
@@ -86,8 +89,13 @@ def clip(polygon: Points, normal: Points, limit: float) -> Points:
     return np.asarray(np.stack([polygon, crossings], 1)[np.column_stack([beyond <= 0, crosses])])
 
 
-def _consensus(points: Points, reach: float, *, stretched: bool) -> tuple[Ellipse | None, int]:
-    """Fit x² + a·y² + b·x + c·y + d = 0 to random few points, and refine the best fit."""
+def _consensus(
+    points: Points, reach: float, *, stretched: bool
+) -> tuple[Ellipse, NDArray[np.bool_]]:
+    """Fit x² + a·y² + b·x + c·y + d = 0 to random few points, and refine the best fit.
+
+    Return it, and which points lie on it.
+    """
     origin = points.mean(axis=0)
     x, y = ((points - origin) / reach).T
     terms = np.column_stack([x, y, np.ones_like(x), y * y][: 3 + stretched])
@@ -109,8 +117,6 @@ def _consensus(points: Points, reach: float, *, stretched: bool) -> tuple[Ellips
         ranking = np.argsort(-on_border.sum(axis=1), kind="stable")
         weights = on_border[ranking[:8]].astype(float)
     best = ranking[0]
-    if not weights[0].any():
-        return None, 0
     centre = origin + reach * np.array([cx[best], cy[best]])
     radii = reach * radius[best] * np.array([1, a[best] ** -0.5])
-    return Ellipse(centre, radii), int(weights[0].sum())
+    return Ellipse(centre, radii), on_border[best]
