@@ -22,6 +22,7 @@ SAVED = {
     "capitals": lambda text: text.replace("split", "Split").replace("train", "TRAIN"),
     "quotes": lambda text: "\n".join('"' + x.replace(",", '","') + '"' for x in text.split()),
     "backslashes": lambda text: text.replace("/", "\\"),
+    "mixed case": lambda text: text.replace("drawn,train,images/eye_2", "Drawn,train,images/eye_2"),
     "short rows": lambda text: text.replace(",\n", "\n"),
 }
 
@@ -43,6 +44,7 @@ def test_a_manifest_from_a_spreadsheet_reads_like_a_clean_one(manifest, how):
         (b"fov", b"image", "two columns named image"),
         (b"images/eye_1", b"images/eye_0", "eye_0.png twice"),
         (b"images/eye_4", b"images/eye_0", "eye_0.png twice"),
+        (b"drawn,train,images/eye_0", b",train,images/eye_0", "line 2: dataset is empty"),
         (b"drawn", b"dr\xe4wn", "CSV UTF-8"),
     ],
 )

@@ -14,6 +14,7 @@ from funduswatch.errors import RefusedError
 Split = Literal["train", "test"]
 
 _COLUMNS = ("dataset", "split", "image", "vessels", "second_observer", "fov")
+_FILES = _COLUMNS[2:]
 _SPLITS = ("train", "test", "validation", "val")
 _MAX_MANIFEST_BYTES = 64 * 2**20
 _MAX_PROBLEMS_SHOWN = 20
@@ -44,9 +45,15 @@ def read_manifest(path: Path, split: Split, datasets: Sequence[str] = ()) -> lis
     """Return a manifest's rows of one split, from the named data sets or else from all."""
     examples, problems = [], []
     listings: Counter[str] = Counter()
+    spellings: dict[str, str] = {}
     wanted = {name.casefold() for name in datasets}
-    for line, row in _rows(path):
-        dataset = row.get("dataset") or path.stem
+    rows = list(_rows(path))
+    named = any(row.get("dataset") for _, row in rows)
+    for line, row in rows:
+        dataset = spellings.setdefault(row.get("dataset", "").casefold(), row.get("dataset", ""))
+        if not dataset and named:
+            problems.append(f"{path}, line {line}: dataset is empty. Fill it in every row or none.")
+        dataset = dataset or path.stem
         if wanted and dataset.casefold() not in wanted:
             continue
         listings[row["image"]] += 1
@@ -55,7 +62,7 @@ def read_manifest(path: Path, split: Split, datasets: Sequence[str] = ()) -> lis
         elif row["split"].casefold() == split:
             image, vessels, second, fov = (
                 path.parent / row[column].replace("\\", "/") if row.get(column) else None
-                for column in _COLUMNS[2:]
+                for column in _FILES
             )
             if image and vessels:
                 examples.append(Example(dataset, image, vessels, second, fov))
@@ -140,7 +147,8 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
                 if repeated := [name for name in _COLUMNS if header.count(name) > 1]:
                     raise ExampleError(f"{path} has two columns named {repeated[0]}.")
                 for line, row in table[position + 1 :]:
-                    if any(row) and row != cells and not row[0].startswith("#"):
+                    # A file's name may start with "#", so only other cells can start a comment.
+                    if any(row) and row != cells and (row[0][:1] != "#" or header[0] in _FILES):
                         yield line, dict(zip(header, row + [""] * len(header), strict=False))
                 return
     raise ExampleError(f"{path} has no header row with the columns split, image and vessels.")
