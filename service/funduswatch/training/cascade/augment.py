@@ -29,6 +29,8 @@ def another_camera(rgb: Picture, inside: NDArray[np.bool_], rng: Rng) -> Picture
         light = cv2.blendLinear(np.broadcast_to(mean, light.shape).copy(), light, haze, 1 - haze)
     if rng.random() < 0.4:  # Uneven light.
         light *= cv2.merge([np.exp(0.25 * _smooth_noise(light, 4, rng))] * 3)
+    if rng.random() < 0.55:
+        light *= cv2.merge([_soft_border(inside, rng)] * 3)
     if rng.random() < 0.6:  # Sensor noise and film grain.
         grain = np.empty_like(light)
         cv2.setRNGSeed(int(rng.integers(2**31)))
@@ -40,7 +42,8 @@ def another_camera(rgb: Picture, inside: NDArray[np.bool_], rng: Rng) -> Picture
     if rng.random() < 0.25:  # A camera's own sharpening.
         amount = rng.uniform(0.3, 1.2)
         light = cv2.addWeighted(light, 1 + amount, cv2.GaussianBlur(light, (7, 7), 1.2), -amount, 0)
-    exposure = np.exp(rng.uniform(-0.7, 0.45) + rng.normal(0, 0.15, 3))
+    darkest = -1.8 if rng.random() < 0.15 else -0.7
+    exposure = np.exp(rng.uniform(darkest, 0.5) + rng.normal(0, 0.15, 3))
     rgb = cv2.convertScaleAbs(cv2.max(cv2.transform(light, np.diag(exposure)), 0))
     pivot = np.minimum(mean * exposure, 200)
     curve = pivot * (np.arange(256)[:, None] / pivot) ** np.exp(rng.uniform(-0.4, 0.4))
@@ -50,6 +53,22 @@ def another_camera(rgb: Picture, inside: NDArray[np.bool_], rng: Rng) -> Picture
         stream = cv2.imencode(".jpg", rgb[..., ::-1], quality)[1]
         rgb = np.asarray(cv2.imdecode(stream, cv2.IMREAD_COLOR_RGB))
     return rgb
+
+
+def _soft_border(inside: NDArray[np.bool_], rng: Rng) -> Picture:
+    """Gains that fade the field out, as an optical stop does, where a digital mask cuts it off."""
+    unit = inside.shape[1] / 700
+    depth = cv2.distanceTransform(np.pad(inside, 1).view(np.uint8), cv2.DIST_L2, 5)[1:-1, 1:-1]
+    depth = depth / np.float32(unit) + np.float32(rng.uniform(0, 2.5)) * _smooth_noise(
+        depth, 3, rng
+    )
+    width = np.float32(np.exp(rng.uniform(np.log(3), np.log(22))))
+    rise = np.clip((depth - np.float32(rng.uniform(-0.4, 0.15)) * width) / width, 0, 1)
+    gains = 1 - np.float32(rng.uniform(0.5, 1)) * (1 - rise * rise * (3 - 2 * rise))
+    if rng.random() < 0.4:  # A bright ring just inside it.
+        ring = np.maximum(1 - np.abs(depth - width) / np.float32(rng.uniform(4, 30)), 0)
+        gains *= 1 + np.float32(rng.uniform(0.1, 0.6)) * ring * ring
+    return np.asarray(gains, np.float32)
 
 
 def _smooth_noise(like: Picture, knots: int, rng: Rng) -> Picture:

@@ -18,9 +18,9 @@ from funduswatch.training.progress import Progress
 from funduswatch.vessels.cascade.channels import CHANNELS, Stack, make_stack
 from funduswatch.vessels.cascade.method import GATE, Cascade, CascadeParameters, stage_name
 from funduswatch.vessels.cascade.stages import belief_of, doubtful_pixels, read_projections
-from funduswatch.vessels.cascade.steering import lay_grid, project_matrix, sample_matrix
+from funduswatch.vessels.cascade.steering import GROUP, lay_grid, project_matrix, sample_matrix
 
-_DOUBTS = ((0.025, 0.98), (0.04, 0.97), (0.06, 0.95), (0.1, 0.9))
+_DOUBTS = ((0.025, 0.98), (0.05, 0.96), (0.08, 0.94), (0.1, 0.92), (0.15, 0.85))
 """The probabilities between which each stage looks again. Later stages repeat the last."""
 _GATE_LEARNING_RATE = 0.3
 
@@ -30,6 +30,8 @@ _Read = Callable[[Stack, NDArray[np.int32]], NDArray[np.uint8]]
 def fit(
     parameters: CascadeParameters, examples: Sequence[Example], seed: int, progress: Progress
 ) -> Arrays:
+    if parameters.emphasis not in ("", *(example.dataset for example in examples)):
+        raise RefusedError(f"emphasis names {parameters.emphasis!r}, which is no data set here.")
     rng = np.random.default_rng(seed)
 
     def lessons(name: str) -> Iterator[tuple[Lesson, float]]:
@@ -38,7 +40,7 @@ def fit(
 
     samples, labels = _collect(
         lessons(GATE),
-        parameters.samples // 2,
+        parameters.samples // 3,
         lambda stack: doubtful_pixels(stack, (0, 255)),
         lambda stack, pixels: stack.planes.reshape(CHANNELS, -1)[:, pixels].T,
         rng,
@@ -73,17 +75,24 @@ def _fit_stage(
         lambda stack, pixels: sample_matrix(lay_grid(stack, taps), pixels),
         rng,
     )
+    # The first stage sees twice as many pixels as the next, so it is half the size.
+    divisor = 1 if index else 2
+    count = -(-parameters.projections // (GROUP * divisor)) * GROUP
     steps = iter(progress(("projections", "trees"), f"Fitting {name}"))
     next(steps)
     stage: Arrays = {
         "doubt": np.array([low, high], np.uint8),
         "taps": taps,
-        **learn_projections(samples, labels, parameters.projections, rng),
+        **learn_projections(samples, labels, count, rng),
     }
     arrays = {f"{name}.{key}": array for key, array in stage.items()}
     next(steps)
     samples = project_matrix(read_projections(arrays, name, len(taps)), samples)
-    shape = parameters.trees, parameters.leaves, parameters.learning_rate
+    shape = (
+        -(-parameters.trees // divisor),
+        parameters.leaves,
+        parameters.learning_rate * divisor**0.5,
+    )
     arrays |= _boost(samples, labels, name, *shape, int(rng.integers(2**31)))
     next(steps, None)
     return arrays

@@ -30,6 +30,12 @@ _SURROUNDINGS = [
     *_rows(Channel.SMOOTH + 1, {0: [7, 11], 7: [7], 14: [0, 4]}),
     *_rows(Channel.RED, {0: [2, 5, 9], 4: [0]}),
 ]
+_QUICK = [
+    *_rows(Channel.GREEN, {0: [0, 0.5, 1, 2, 3, 4.5], 2: [0, 1, 2.5], 4.5: [0, 1.5]}),
+    *_rows(Channel.SMOOTH, {7.5: [0, 2.5]}),
+    *_rows(Channel.SMOOTH + 1, {0: [7]}),
+    *_rows(Channel.BELIEF, {0: [2, 5], 3: [0], 6: [0, 3], 11: [0]}),
+]
 _PROFILE = [0, 1, 2, 3, 4.5]
 _NEAR = [
     *_rows(Channel.GREEN, {0: [*_PROFILE, 0.5, 1.5, 6], 1.5: _PROFILE, 3.5: _PROFILE}),
@@ -46,8 +52,9 @@ _FAR = [
 
 
 def stage_taps(index: int) -> NDArray[np.float32]:
-    """Rows of (channel, along, across). Stages look closely and far by turns."""
+    """Rows of (channel, along, across). After a quick look, stages look far and near by turns."""
     plain = [(channel, 0.0, 0.0) for channel in _PLAIN]
-    taps = dict.fromkeys([*plain, *(_FAR if index % 2 else _NEAR), *_SURROUNDINGS])
+    grid = [*(_FAR if index % 2 else _NEAR), *_SURROUNDINGS] if index else _QUICK
+    taps = dict.fromkeys([*plain, *grid])
     # Taps are read in pairs.
     return np.array([*taps, *[(Channel.BLOB + 2, 0, 0)] * (len(taps) % 2)], np.float32)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 
 def add_lesions(light: NDArray[np.float32], rng: np.random.Generator) -> None:
-    """Paint haemorrhages, exudates and reflections onto an (H, W, 3) picture, in place."""
+    """Paint haemorrhages, exudates, reflections and scars onto an (H, W, 3) picture, in place."""
     unit = light.shape[1] / 700
     for _ in range(rng.integers(3, 40)):
         radius = unit * np.exp(rng.uniform(np.log(1.5), np.log(28)))
@@ -21,6 +21,20 @@ def add_lesions(light: NDArray[np.float32], rng: np.random.Generator) -> None:
     for _ in range(rng.integers(0, 4)):
         gain = rng.uniform(0.15, 0.6)
         _paint(light, _blot(unit * rng.uniform(4, 40), rng), (gain / 2, gain, gain), rng)
+    for _ in range(rng.integers(0, 4)):
+        _paint(light, _rimmed(unit * rng.uniform(12, 55), unit, rng), (0.6, 1, 0.8), rng)
+
+
+def _rimmed(radius_px: float, unit_px: float, rng: np.random.Generator) -> NDArray[Any]:
+    """A pale round patch with a dark arc at its edge, like a disc's pigment crescent or a scar."""
+    side = 2 * int(1.5 * radius_px) + 5
+    y, x = np.indices((side, side), np.float32) - side // 2
+    beyond = (np.hypot(x, y * rng.uniform(0.85, 1.15)) - radius_px) / unit_px
+    beyond += rng.uniform(0.3, 1.5) * _noise(side, int(rng.integers(6, 20)), rng)
+    width = rng.uniform(1.5, 5)
+    arc = np.exp(-((beyond / width) ** 2)) * np.clip(0.5 + 0.6 * _noise(side, 4, rng), 0, 1)
+    pale = np.clip(-beyond / width, 0, 1)
+    return np.asarray(rng.uniform(0.12, 0.7) * pale - rng.uniform(0.03, 0.25) * arc)
 
 
 def _blot(radius_px: float, rng: np.random.Generator) -> NDArray[Any]:

@@ -60,9 +60,11 @@ def draw_lessons(
     A data set's share grows with the square root of its size, so a small camera still counts.
     """
     sizes = Counter(example.dataset for example in examples)
-    total = sum(size**0.5 for size in sizes.values())
+    weights = {
+        name: size**0.5 * (1 + (name == parameters.emphasis)) for name, size in sizes.items()
+    }
     for example in progress(examples, step):
-        share = sizes[example.dataset] ** -0.5 / total
+        share = weights[example.dataset] / sum(weights.values()) / sizes[example.dataset]
         count = max(round(share * parameters.lessons), 1)
         source = make_source(load(example), parameters)
         for _ in range(count):

@@ -26,18 +26,19 @@ class CascadeParameters(Record):
     """The cascade's shape, and how much it is fitted on."""
 
     min_diameter_px: _Diameter = 512
-    max_diameter_px: _Diameter = 960
+    max_diameter_px: _Diameter = 1216
     gate_trees: _Trees = 32
     gate_leaves: _Leaves = 24
-    stages: Annotated[int, Field(ge=0, le=8)] = 4
+    stages: Annotated[int, Field(ge=0, le=8)] = 5
     projections: Annotated[int, Field(ge=4, le=128, multiple_of=4)] = 40
     trees: _Trees = 100
     leaves: _Leaves = 48
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.16
-    samples: Annotated[int, Field(ge=1000, le=2_500_000)] = 1_500_000
-    lessons: Annotated[int, Field(ge=1)] = 300
-    augmented_share: Annotated[float, Field(ge=0, le=1)] = 0.8
+    samples: Annotated[int, Field(ge=1000, le=2_500_000)] = 2_000_000
+    lessons: Annotated[int, Field(ge=1)] = 400
+    augmented_share: Annotated[float, Field(ge=0, le=1)] = 0.65
     grey_share: Annotated[float, Field(ge=0, le=1)] = 0.15
+    emphasis: str = ""
 
 
 def stage_name(index: int) -> str:
@@ -70,4 +71,8 @@ class Cascade:
     def probability(self, view: View) -> NDArray[np.uint8]:
         stack = make_stack(view)
         self.apply(stack)
-        return np.asarray(cv2.LUT(stack.canvas.crop(stack.belief), _PROBABILITIES))
+        probability = cv2.LUT(stack.canvas.crop(stack.belief), _PROBABILITIES)
+        # Enlarging smooths an answer. One that is already of the image's size needs the like.
+        if view.field.diameter_px < 1.2 * view.diameter_px:
+            probability = cv2.GaussianBlur(probability, (3, 3), 0.5)
+        return np.asarray(probability)

@@ -26,7 +26,6 @@ from funduswatch.vessels.cascade.steering import (
 )
 
 _MAX_TAPS = 1024
-_BLOCK_PX = 32
 _RUN_PX = 32
 """A row's last run may reach past the field, but not past the margins of two rows."""
 _SOFTNESS = 8.0
@@ -146,17 +145,13 @@ def _run_gate(
 def _select(
     belief: NDArray[np.uint8], spans: NDArray[np.int64], low: int, high: int
 ) -> NDArray[np.int32]:
-    """Go block by block, so that neighbours in the list share their samples' cache lines."""
-    height, width = belief.shape
     pixels = np.empty(belief.size, np.int32)
     count = np.uint64(0)
-    for top in range(0, height, _BLOCK_PX):
-        for left in range(0, width, _BLOCK_PX):
-            for y in range(top, min(top + _BLOCK_PX, height)):
-                for x in range(max(left, spans[y, 0]), min(left + _BLOCK_PX, spans[y, 1])):
-                    value = belief[np.uint64(y), np.uint64(x)]
-                    pixels[count] = y * width + x
-                    count += np.uint64((value >= low) & (value <= high))
+    for y in range(len(belief)):
+        first = y * belief.shape[1] + spans[y, 0]
+        for x, value in enumerate(belief[y, spans[y, 0] : spans[y, 1]]):
+            pixels[count] = first + x
+            count += np.uint64((value >= low) & (value <= high))
     return pixels[:count]
 
 
