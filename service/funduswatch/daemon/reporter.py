@@ -11,7 +11,7 @@ from funduswatch.daemon.notify import Notifier
 from funduswatch.logs import get_logger
 from funduswatch.store import queue
 from funduswatch.store.database import StoreUnavailableError
-from funduswatch.store.health import HEARTBEAT_SECONDS, Health, write_health
+from funduswatch.store.health import HEARTBEAT_SECONDS, Health, read_health, write_health
 from funduswatch.store.history import record_event
 from funduswatch.store.schema import Priority
 from funduswatch.workers.local import count_cores
@@ -31,6 +31,9 @@ class Reporter:
         self._last_scan_at = last_scan_at
         workers = context.settings.workers or count_cores()
         self._health = Health(os.getpid(), __version__, workers, utc_now(), utc_now())
+        with context.database.read() as connection:
+            earlier = read_health(connection)
+        self._earlier_scan_at = earlier.last_scan_at if earlier else None
         self._status = ""
         self._next_heartbeat = self._next_status = self._next_watchdog = 0.0
 
@@ -65,7 +68,7 @@ class Reporter:
 
     def stopped(self) -> None:
         self._health = replace(self._health, stopped_at=utc_now(), problems={})
-        self._write("service_stopped")
+        self._write("service_stopped", self._earlier_scan_at)
         log.info("stopped")
 
     def _describe_work(self, active_count: int) -> str:
@@ -81,9 +84,9 @@ class Reporter:
         for part in self._health.problems.keys() - problems.keys():
             log.info("problem over", part=part)
 
-    def _write(self, event: str | None = None) -> None:
+    def _write(self, event: str | None = None, if_unscanned: str | None = None) -> None:
         self._health = replace(
-            self._health, heartbeat_at=utc_now(), last_scan_at=self._last_scan_at()
+            self._health, heartbeat_at=utc_now(), last_scan_at=self._last_scan_at() or if_unscanned
         )
         try:
             with self._context.database.write() as connection:
