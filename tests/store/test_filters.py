@@ -116,6 +116,13 @@ def test_a_piece_of_a_name_is_plain_text_in_any_case(site, piece):
     assert set(matching_ids(connection, RunFilter(name=piece))) == expected
 
 
+def test_two_common_filters_are_merged_in_order(site):
+    connection, runs = site
+    wanted = RunFilter(status=("done", "queued"), name="jpg", before_run=250)
+    expected = [run["run_id"] for run in reversed(runs) if matches(run, wanted)]
+    assert list(matching_ids(connection, wanted, limit=20)) == expected[:20]
+
+
 def test_pages_join_up_without_gap_or_overlap(site):
     connection, _ = site
     wanted, seen = RunFilter(eye="L"), []

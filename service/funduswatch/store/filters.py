@@ -12,7 +12,7 @@ from funduswatch.clock import to_timestamp
 ANY_FLAG = "any"
 _RUNS = "runs r INDEXED BY runs_listing"
 _NAMES = "names n INDEXED BY names_listing"
-_SAME = "r.id = n.run_id"
+_ON = "ON r.id = n.run_id"
 _MAX_ID = 2**63 - 1
 _SAMPLE_RUNS = 2000
 
@@ -69,36 +69,39 @@ class _Conditions:
 def matching_ids(connection: Connection, wanted: RunFilter, limit: int = -1) -> Iterator[int]:
     """The ids of the matching runs, highest first, streamed."""
     tests = _conditions(wanted)
-    source, key = _plan(connection, wanted, tests)
-    low, high = map(tests.bind, _id_range(connection, wanted))
-    query = f"""
-        SELECT {key} FROM {source}
-        WHERE {_all([f"{key} BETWEEN {low} AND {high}", *tests.of_runs, *tests.of_names])}
-        ORDER BY {key} DESC LIMIT {tests.bind(min(limit, _MAX_ID))}
-    """
-    with connection.exec_driver_sql(query, tests.values) as found:
+    query = f"{_plan(connection, wanted, tests)} ORDER BY 1 DESC LIMIT :limit"
+    with connection.exec_driver_sql(query, tests.values | {"limit": min(limit, _MAX_ID)}) as found:
         yield from found.scalars()
 
 
-def _plan(connection: Connection, wanted: RunFilter, tests: _Conditions) -> tuple[str, str]:
-    """The tables, and the id that orders the first. CROSS JOIN and INDEXED BY leave no choice."""
+def _plan(connection: Connection, wanted: RunFilter, tests: _Conditions) -> str:
+    """A query for the ids. Its CROSS JOIN and INDEXED BY leave SQLite no other plan."""
+    low, high = map(tests.bind, _id_range(connection, wanted))
+    of_runs, of_names = " AND ".join([*tests.of_runs, "1"]), " AND ".join([*tests.of_names, "1"])
+
+    def select(key: str, source: str, where: str = f"{of_runs} AND {of_names}") -> str:
+        return f"SELECT {key} FROM {source} WHERE {key} BETWEEN {low} AND {high} AND {where}"
+
     if wanted.patient is not None:
-        return f"names n INDEXED BY names_by_patient CROSS JOIN {_RUNS} ON {_SAME}", "n.run_id"
+        return select("n.run_id", f"names n INDEXED BY names_by_patient CROSS JOIN {_RUNS} {_ON}")
     if wanted.run_ids is not None:
-        return f"runs r NOT INDEXED LEFT JOIN names n ON {_SAME}", "r.id"
+        return select("r.id", f"runs r NOT INDEXED LEFT JOIN names n {_ON}")
     if wanted.mask_sha256 is not None:
-        return f"runs r INDEXED BY runs_by_mask LEFT JOIN names n ON {_SAME}", "r.id"
+        return select("r.id", f"runs r INDEXED BY runs_by_mask LEFT JOIN names n {_ON}")
     if not tests.of_names:
-        return _RUNS, "r.id"
-    # SQLite cannot know which side lets fewer rows through, so the latest runs are asked.
+        return select("r.id", _RUNS)
+    # SQLite cannot know how many rows each side lets through, so the latest runs are asked.
     sample = f"""
-        SELECT total({_all(tests.of_runs)}) < total({_all(tests.of_names)})
-        FROM {_RUNS} CROSS JOIN {_NAMES} ON {_SAME}
+        SELECT total({of_runs}), total({of_names}), count(*) FROM {_RUNS} CROSS JOIN {_NAMES} {_ON}
         WHERE r.id > (SELECT max(id) FROM runs) - {_SAMPLE_RUNS}
     """
-    if connection.exec_driver_sql(sample, tests.values).scalar():
-        return f"{_RUNS} CROSS JOIN {_NAMES} ON {_SAME}", "r.id"
-    return f"{_NAMES} CROSS JOIN {_RUNS} ON {_SAME}", "n.run_id"
+    by_runs, by_names, count = connection.exec_driver_sql(sample, tests.values).one()
+    if min(by_runs, by_names) > count / 4:
+        # Reading both indexes side by side is then cheaper than so many look-ups.
+        return f"{select('r.id', _RUNS, of_runs)} INTERSECT {select('n.run_id', _NAMES, of_names)}"
+    if by_runs < by_names:
+        return select("r.id", f"{_RUNS} CROSS JOIN {_NAMES} {_ON}")
+    return select("n.run_id", f"{_NAMES} CROSS JOIN {_RUNS} {_ON}")
 
 
 def _id_range(connection: Connection, wanted: RunFilter) -> tuple[int, int]:
@@ -150,10 +153,6 @@ def _conditions(wanted: RunFilter) -> _Conditions:
         places = [tests.contains(column, word) for column in ("n.source_path", "n.patient_name")]
         of_names.append(f"({' OR '.join(places)} OR n.patient_id = {bind(word)})")
     return tests
-
-
-def _all(tests: list[str]) -> str:
-    return " AND ".join([*tests, "1"])
 
 
 def _patterns(text: str) -> tuple[str, str | None]:
