@@ -33,6 +33,14 @@ def scratch_site(**settings):
         os.sync()
 
 
+def make_batch(site: Site, photographs: list[bytes], total: int) -> Path:
+    """A folder of distinct JPEGs beside the incoming folder, ready to be moved in."""
+    for number, photograph in zip(range(total), itertools.cycle(photographs)):
+        site.drop(f"batch/{number}.jpg", distinct(photograph), site.root)
+    os.sync()
+    return site.root / "batch"
+
+
 def count(site: Site, status: str) -> int:
     return site.sql("SELECT count(*) AS n FROM runs WHERE status = ?", status)[0]["n"]
 

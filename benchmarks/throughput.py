@@ -1,6 +1,5 @@
 """How fast the service drains a folder, and how soon a capture is done. Part of `product`."""
 
-import os
 import subprocess
 import sys
 import time
@@ -11,8 +10,8 @@ from benchmarks.bench_site import (
     capture_seconds,
     count,
     cpu_seconds,
-    distinct,
     family,
+    make_batch,
     say,
     scratch_site,
     spread,
@@ -31,17 +30,11 @@ def yardstick_rate(script: Path, paths: list[Path]) -> float:
 def drain_rate(photographs: list[bytes], total: int, **settings) -> float:
     """From the folder's arrival to the last result, so settling and copying are included."""
     with scratch_site(**settings) as site, site.serving():
-        for number in range(total):
-            site.drop(
-                f"{number}.jpg",
-                distinct(photographs[number % len(photographs)]),
-                site.root / "batch",
-            )
-        os.sync()
+        batch = make_batch(site, photographs, total)
         supervisor, *workers = family(site)
         before = cpu_seconds([supervisor]), cpu_seconds(workers)
         start = time.time()
-        (site.root / "batch").rename(site.incoming / "batch")
+        batch.rename(site.incoming / "batch")
         wait_for(site, "done", total)
         last = site.sql("SELECT max(at) AS at FROM history WHERE kind = 'done'")[0]["at"]
         rate = total / (datetime.fromisoformat(last).timestamp() - start)
@@ -80,14 +73,8 @@ def measure_latency(photographs: list[bytes], captures: int) -> None:
 def measure_backlog(photographs: list[bytes], backlog: int, captures: int) -> None:
     """The captures land in the backlog's own folder, from the moment that it arrives."""
     with scratch_site() as site, site.serving():
-        for number in range(backlog):
-            site.drop(
-                f"{number}.jpg",
-                distinct(photographs[number % len(photographs)]),
-                site.root / "batch",
-            )
-        os.sync()
-        (site.root / "batch").rename(site.incoming / "batch")
+        batch = make_batch(site, photographs, backlog)
+        batch.rename(site.incoming / "batch")
         names = [f"batch/capture {number}.jpg" for number in range(captures)]
         seconds = capture_seconds(site, site.incoming, names, photographs)
         say(f"Capture to result behind {backlog:,} (target 5 s)", spread(seconds))

@@ -130,13 +130,6 @@ def _create_results() -> None:
         sa.Column("size_bytes", sa.Integer, nullable=False),
         sqlite_with_rowid=False,
     )
-    op.create_table(
-        "flags",
-        sa.Column("flag", sa.Text, primary_key=True),
-        _run_key(),
-        sqlite_with_rowid=False,
-    )
-    op.create_index("flags_by_run", "flags", ["run_id"])
 
 
 def _create_history() -> None:

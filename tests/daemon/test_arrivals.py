@@ -85,10 +85,12 @@ def test_a_bad_file_gets_a_notice_with_the_remedy_and_is_kept(site):
 
 def test_of_a_skipped_file_only_the_hash_is_kept(site):
     files = {"skip/report.pdf": b"%PDF-1.4 report", "skip/eye-INFRARED.jpg": jpeg(2)}
+    files["skip/film.avi"] = b"RIFF film " * 4_000_000
     for path, data in files.items():
         site.drop(path, data)
-    rows = site.expect("skip/*", "skipped", "skipped")
-    assert {row["reason"] for row in rows} == {"document", "skipped_by_name"}
+    rows = site.expect("skip/*", "skipped", "skipped", "skipped")
+    assert site.outcomes(site.rows("skip/film*")[0]["run_id"]) == []
+    assert {row["reason"] for row in rows} == {"document", "skipped_by_name", "other_file"}
     assert {row["source_sha256"] for row in rows} == set(map(sha256, files.values()))
     site.until(lambda: not any(any(site.state.glob(f"*/*/{sha256(d)}")) for d in files.values()))
     assert not (site.outbox / "skip").exists()

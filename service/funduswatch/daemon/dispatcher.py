@@ -21,6 +21,8 @@ log = get_logger()
 
 # Results that may be on their way to a slow outbox before the workers have to wait.
 _PUBLISHING = 3
+# Each job holds its original in memory, so very large ones take turns.
+_MAX_HELD_BYTES = 1 << 30
 _MAX_PAUSE_SECONDS = 60.0
 _MAX_BACK_OFF_SECONDS = 3600.0
 
@@ -75,9 +77,12 @@ class Dispatcher:
 
     def _has_room(self) -> bool:
         capacity = self._workers.capacity
+        with self._lock:
+            held_bytes = sum(job.size_bytes for job in self._active.values())
         return (
             len(self._computing) < capacity
             and len(self._active) < capacity + _PUBLISHING
+            and held_bytes < _MAX_HELD_BYTES
             and self._publisher.is_open
             and self._context.clock() >= self._paused_until
         )

@@ -4,8 +4,8 @@ import errno
 import hashlib
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 
 from funduswatch.analysis.facts import Refusal
 from funduswatch.daemon.admission import Reading, wants_copy
@@ -13,12 +13,14 @@ from funduswatch.daemon.context import Context
 from funduswatch.daemon.watcher import Watcher
 from funduswatch.errors import ImageRefusedError
 from funduswatch.imaging.limits import check_file_size
+from funduswatch.imaging.sniff import sniff
 from funduswatch.intake.settling import Found
 from funduswatch.intake.share import UnreadableError, ending_of, read_chunks
 from funduswatch.reasons import Reason
 from funduswatch.store import originals
 from funduswatch.store.arrivals import LastRun
 
+_BULKY_BYTES = 32 << 20
 # How long a file must have been still if its end was never written. A finished file can have
 # such a hole too, when it was copied sparsely or its file system compresses.
 _HOLE_SECONDS = 120.0
@@ -44,6 +46,7 @@ class Reader:
         skip = self._context.rules.skip(found.path)
         try:
             check_file_size(found.stamp.size_bytes)
+            skip = skip or self._skip_if_bulky_and_foreign(found)
             may_be_same = (
                 last and last.size_bytes == found.stamp.size_bytes and not wants_copy(last)
             )
@@ -63,6 +66,17 @@ class Reader:
                 self._watcher.folder.find()
             return Reading(found, refusal=skip or Refusal(Reason.UNREADABLE, str(error)))
         return Reading(found, copy.sha256, copy)
+
+    def _skip_if_bulky_and_foreign(self, found: Found) -> Refusal | None:
+        """A video or an archive is not worth a copy and a worker's memory."""
+        if found.stamp.size_bytes < _BULKY_BYTES:
+            return None
+        with closing(self._chunks(found)) as chunks:
+            start = next(chunks)
+        if sniff(start) or not any(start):
+            return None
+        refusal = self._context.rules.explain(found.path, Refusal(Reason.OTHER_FILE))
+        return refusal if refusal.reason is Reason.OTHER_FILE else None
 
     def _copy(self, found: Found, cleanup: ExitStack) -> originals.Copy:
         settings = self._context.settings
@@ -87,7 +101,7 @@ class Reader:
         self._context.troubles.clear(self.disk_part)
         return copy
 
-    def _chunks(self, found: Found) -> Iterator[bytes]:
+    def _chunks(self, found: Found) -> Generator[bytes]:
         with self._watcher.touching() as show_progress:
             for chunk in read_chunks(self._root, found.path, found.stamp):
                 show_progress()

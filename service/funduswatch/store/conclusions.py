@@ -16,7 +16,7 @@ from funduswatch.reasons import Reason
 from funduswatch.store.changes import change_names, change_run, has_status, identify
 from funduswatch.store.history import record_event
 from funduswatch.store.queue import end_attempt
-from funduswatch.store.schema import Status, flags, names, outputs, results, runs
+from funduswatch.store.schema import Status, names, outputs, results, runs
 
 _STAGED = select(runs.c.staged_status, runs.c.reason, runs.c.model_id).where(
     runs.c.id == bindparam("key"), runs.c.status == Status.RUNNING
@@ -34,7 +34,7 @@ _SAME = (
     .limit(3)
 )
 _OUTPUTS = select(outputs).where(outputs.c.run_id == bindparam("key"))
-_NEW_RESULT, _NEW_OUTPUT, _NEW_FLAG = insert(results), insert(outputs), insert(flags)
+_NEW_RESULT, _NEW_OUTPUT = insert(results), insert(outputs)
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,6 @@ def stage_result(
         _NEW_OUTPUT,
         [{"run_id": run_id, "name": name, **vars(each)} for name, each in finding.outputs.items()],
     )
-    for flag in facts.quality.flags:
-        connection.execute(_NEW_FLAG, {"run_id": run_id, "flag": flag})
 
 
 def note_refusal(connection: Connection, run_id: int, refusal: Refusal, identity: Identity) -> None:
@@ -134,7 +132,7 @@ def unstage(connection: Connection, run_id: int) -> None:
     """Take back the first commit, because what was staged will never reach the outbox."""
     if not has_status(connection, run_id, Status.RUNNING):
         return
-    for table in (results, outputs, flags):
+    for table in (results, outputs):
         connection.execute(delete(table).where(table.c.run_id == run_id))
     cleared = dict.fromkeys(["staged_status", "recipe", "mask_sha256", "flags", "finished_at"])
     change_run(connection, run_id, **cleared)

@@ -61,7 +61,7 @@ runs = Table(
     Column("mask_sha256", Text),
     Column("camera", Text),
     Column("eye", Text),
-    # The `flags` table again, joined by commas, for display.
+    # The quality flags, joined by commas.
     Column("flags", Text),
     Column("received_at", Text, nullable=False),
     Column("finished_at", Text),
@@ -107,13 +107,6 @@ outputs = Table(
     Column("name", Text, primary_key=True),
     Column("sha256", Text, nullable=False),
     Column("size_bytes", Integer, nullable=False),
-)
-
-flags = Table(
-    "flags",
-    metadata,
-    Column("flag", Text, primary_key=True),
-    Column("run_id", Integer, primary_key=True),
 )
 
 attempts = Table(
