@@ -7,7 +7,6 @@ from contextlib import nullcontext
 from benchmarks.bench_site import (
     capture_seconds,
     cpu_seconds,
-    distinct,
     family,
     say,
     scratch_site,
@@ -86,8 +85,9 @@ def _measure_restart(site: Site, server, names, photographs, idle_seconds: float
 
 
 def measure_burst(total: int) -> None:
+    """Each picture comes under four names, so that twins race with each other too."""
     with scratch_site() as site, site.serving():
-        files = {f"{number % 50}/{number}.jpg": distinct(jpeg()) for number in range(total)}
+        files = {f"{number % 50}/{number}.jpg": jpeg(number // 4) for number in range(total)}
         samples = []
 
         def sample(done: int) -> None:

@@ -35,7 +35,7 @@ def main() -> None:
         throughput.measure_backlog(photographs, scaled(5000), scaled(20))
     if "handled" in given.only:
         for total in (10_000, 100_000):
-            large_share.measure_handled(photographs, scaled(total), scaled(4), scaled(20))
+            large_share.measure_handled(photographs, scaled(total), scaled(3), scaled(12))
     if "burst" in given.only:
         for total in (1000, 10_000):
             large_share.measure_burst(scaled(total))
