@@ -11,7 +11,7 @@ from collections import Counter
 from benchmarks.bench_site import count, say, scratch_site
 from tests.support.service import Site, is_alive, jpeg, sha256, until
 
-_FILES_A_LIFE = 8
+_FILES_A_LIFE = 6
 
 
 def _next_file(chance: random.Random, number: int) -> tuple[bytes, str]:
@@ -25,6 +25,10 @@ def _next_file(chance: random.Random, number: int) -> tuple[bytes, str]:
         ],
         weights=[5, 3, 1, 1],
     )[0]
+
+
+def _count_events(site: Site) -> int:
+    return site.sql("SELECT max(event_id) AS n FROM history")[0]["n"]
 
 
 def _assert_whole(site: Site) -> None:
@@ -42,16 +46,19 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     chance, expected, under_load = random.Random(given.seed), [], 0
-    with scratch_site(settle_seconds=0.1) as site:
+    with scratch_site(settle_seconds=0.1, workers=1) as site:
         for life in range(given.kills):
             with site.serving():
-                workers = site.worker_pids()
+                workers, before = site.worker_pids(), _count_events(site)
                 for _ in range(_FILES_A_LIFE):
                     path = f"{life % 10}/{len(expected)}.jpg"
                     data, status = _next_file(chance, len(expected))
                     site.drop(path, data)
                     expected.append((path, sha256(data), status))
-                time.sleep(chance.uniform(0.1, 0.5))
+                # By progress rather than by the clock, so that a slow machine is tested as deeply.
+                goal = before + chance.randint(1, 2 * _FILES_A_LIFE)
+                site.until(lambda goal=goal: _count_events(site) >= goal)
+                time.sleep(chance.uniform(0, 0.03))
                 site.process.kill()
                 until(lambda workers=workers: not any(map(is_alive, workers)), 10)
             under_load += count(site, "running") > 0
