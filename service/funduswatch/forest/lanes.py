@@ -137,6 +137,20 @@ def choose(_: Any, tested: Any, limit: Any, low: Any, high: Any) -> Any:
     return low(tested, types.uint8, low, high), emit
 
 
+@_operation
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Ask for `array[at]` to be brought into cache. Any index is safe."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        address = _address(context, builder, array, values[0], values[1], types.uint8)
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(2), word(1)])  # To read data, into L2.
+
+    return types.none(array, types.intp), emit
+
+
 def _convert(context: Any, builder: Any, value: Any, source: _Lanes, target: _Lanes) -> Any:
     if source == target:
         return value

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from funduswatch.forest.model import Arrays
 
-_BATCH_SIZES = (256, 256, 512, 1024, 2048, 8192)
+_BATCH_SIZES = (512, 512, 512, 512, 1024, 1024, 2048, 2048, 4096, 4096, 8192, 16384)
 """One for each pass. Larger batches calm the steps as a falling learning rate would."""
 _CHUNK = 2**17
 _WHITENING_FLOOR = 3.0
@@ -30,7 +30,7 @@ def learn_projections(
         whitening = (axes / np.sqrt(variances + _WHITENING_FLOOR)) @ axes.T / spread[:, None]
         whitening = whitening.astype(np.float32)
         perceptron = MLPClassifier(
-            (count, 32),
+            (count, 48),
             alpha=1e-3,
             learning_rate_init=2e-3,
             shuffle=False,

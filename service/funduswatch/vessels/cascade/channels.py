@@ -91,7 +91,7 @@ def make_stack(view: View) -> Stack:
         Channel.BORDER: 30 * np.sqrt(depth + canvas.cells_trusted),
     }
     for channel, cells in slow.items():
-        canvas.from_cells(np.clip(cells, 0, 254).astype(np.uint8), planes[channel])
+        cv2.resize(np.clip(cells, 0, 254).astype(np.uint8), canvas.shape[::-1], dst=planes[channel])
     planes[Channel.DIAMETER] = min(view.diameter_px // 32, 254)
     return Stack(canvas, planes, tensor)
 

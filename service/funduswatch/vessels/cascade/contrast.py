@@ -67,8 +67,9 @@ class Canvas:
     def mean(self, cells: Plane) -> np.float32:
         return np.float32(cells.sum(dtype=float) / max(self.cells_trusted.sum(dtype=float), 1e-6))
 
-    def from_cells(self, cells: Plane, out: Plane | None = None) -> Plane:
-        return cv2.resize(cells, self.shape[::-1], dst=out, interpolation=cv2.INTER_LINEAR)
+    def widen(self, cells: Plane) -> Plane:
+        """Interpolate cells along rows only. `_apply_cells` does the rest as it goes."""
+        return cv2.resize(cells, (self.shape[1], len(cells)), interpolation=cv2.INTER_LINEAR)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,12 +92,11 @@ def contrast(canvas: Canvas, colour: int, unit: Plane | None = None) -> Contrast
     plane = cv2.LUT(light, table)
     sums = _cell_means(plane, canvas.trusted, False)
     background = canvas.local_mean(sums, _BACKGROUND_SHARE_OF_DIAMETER)
-    scratch = canvas.from_cells(background)
-    plane -= scratch
+    _apply_cells(plane, canvas.widen(-background), False)
     if unit is None:
         departure = _cell_means(plane, canvas.trusted, True)
         unit = (canvas.local_mean(departure, 1 / 14) + canvas.mean(departure)) / 2 + 1e-3
-    plane *= canvas.from_cells(1 / unit, scratch)
+    _apply_cells(plane, canvas.widen(1 / unit), True)
     _extend(plane, canvas.trusted)
     return Contrast(plane, background, unit)
 
@@ -142,6 +142,18 @@ def _cell_means(plane: Plane, trusted: Plane, absolute: bool) -> Plane:
                 total += columns[cell_x * CELL_PX + x]
             cells[cell_y, cell_x] = total / CELL_PX**2
     return cells
+
+
+@kernel
+def _apply_cells(plane: Plane, widened: Plane, multiply: bool) -> None:
+    """Add interpolated cells to a plane, or multiply it by them."""
+    for y in range(len(plane)):
+        place = min(max((y + 0.5) / CELL_PX - 0.5, 0), len(widened) - 1)
+        upper, lower = widened[int(place)], widened[min(int(place) + 1, len(widened) - 1)]
+        row, share = plane[y], np.float32(place - int(place))
+        for x in range(len(row)):
+            value = upper[x] + share * (lower[x] - upper[x])
+            row[x] = row[x] * value if multiply else row[x] + value
 
 
 @kernel

@@ -27,15 +27,15 @@ class CascadeParameters(Record):
 
     min_diameter_px: _Diameter = 512
     max_diameter_px: _Diameter = 1216
-    gate_trees: _Trees = 32
+    gate_trees: _Trees = 26
     gate_leaves: _Leaves = 24
     stages: Annotated[int, Field(ge=0, le=8)] = 5
-    projections: Annotated[int, Field(ge=4, le=128, multiple_of=4)] = 40
-    trees: _Trees = 100
+    projections: Annotated[int, Field(ge=4, le=128, multiple_of=4)] = 48
+    trees: _Trees = 110
     leaves: _Leaves = 48
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.16
-    samples: Annotated[int, Field(ge=1000, le=2_500_000)] = 2_000_000
-    lessons: Annotated[int, Field(ge=1)] = 400
+    samples: Annotated[int, Field(ge=1000, le=2_500_000)] = 2_500_000
+    lessons: Annotated[int, Field(ge=1)] = 520
     augmented_share: Annotated[float, Field(ge=0, le=1)] = 0.65
     grey_share: Annotated[float, Field(ge=0, le=1)] = 0.15
     emphasis: str = ""

@@ -82,8 +82,8 @@ class SteeredStage:
 
     def apply(self, stack: Stack) -> None:
         pixels = doubtful_pixels(stack, self.doubt)
-        beliefs = _run_stage(self.sweep, lay_grid(stack, self.taps), self.projections, pixels)
-        stack.belief.ravel()[pixels] = beliefs
+        grid = lay_grid(stack, self.taps)
+        _run_stage(self.sweep, grid, self.projections, pixels, stack.belief.ravel())
 
 
 def read_projections(arrays: Arrays, name: str, tap_count: int) -> Projections:
@@ -157,8 +157,12 @@ def _select(
 
 @kernel
 def _run_stage(
-    sweep: Sweep, grid: Grid, projections: Projections, pixels: NDArray[np.int32]
-) -> NDArray[np.uint8]:
+    sweep: Sweep,
+    grid: Grid,
+    projections: Projections,
+    pixels: NDArray[np.int32],
+    belief: NDArray[np.uint8],
+) -> None:
     beliefs = np.empty(len(pixels), np.uint8)
     samples = np.zeros(projections.weights.shape[1] * BATCH, np.int32)
     features = empty_tile(PLAIN_FEATURES + len(projections.weights))
@@ -170,4 +174,6 @@ def _run_stage(
             project_batch(projections, samples, features[batch - first :])
         sweep_tile(sweep, features, waiting, score)
         _to_beliefs(score, beliefs[first:])
-    return beliefs
+    # Only now, since every pixel must see its neighbours' earlier belief.
+    for i in range(len(pixels)):
+        belief[np.uint64(pixels[i])] = beliefs[i]

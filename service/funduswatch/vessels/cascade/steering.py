@@ -6,9 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.forest.compiled import inline, kernel
-from funduswatch.forest.lanes import HAS_WIDE_REGISTERS, add_pair_products, full, load, store
+from funduswatch.forest.lanes import (
+    HAS_WIDE_REGISTERS,
+    add_pair_products,
+    full,
+    load,
+    prefetch,
+    store,
+)
 from funduswatch.forest.sweep import TILE, empty_tile
-from funduswatch.vessels.cascade.channels import Channel, Stack, squeeze
+from funduswatch.vessels.cascade.channels import CHANNELS, Channel, Stack, squeeze
 
 ANGLES = 32
 BATCH = 64
@@ -35,6 +42,8 @@ class Grid(NamedTuple):
     """(ANGLES, 4): offsets of the pairs of samples that decide the two mirrorings."""
     offsets: NDArray[np.int32]
     """(ANGLES * 4 mirrorings, taps)."""
+    fronts: NDArray[np.int32]
+    """For each plane that is sampled, an offset a little beyond the furthest tap."""
 
 
 class Projections(NamedTuple):
@@ -48,12 +57,19 @@ class Projections(NamedTuple):
 
 def lay_grid(stack: Stack, taps: NDArray[np.float32]) -> Grid:
     """Place `taps`, rows of (channel, along, across) in pixels, at every angle."""
+    height, width = stack.canvas.shape
+    offsets = _offsets(taps, height, width)
+    furthest = np.full(CHANNELS, -1, np.int32)
+    np.maximum.at(furthest, taps[:, 0].astype(int), np.hypot(taps[:, 1], taps[:, 2]).astype("i4"))
+    furthest[Channel.GREEN : Channel.BELIEF] = furthest[Channel.GREEN]
+    fronts = (np.arange(CHANNELS, dtype=np.int32) * height + furthest + 4) * width
     return Grid(
         stack.planes.ravel(),
         stack.orientation,
-        stack.planes.shape[2],
-        _offsets(_PROBES, *stack.canvas.shape)[::4].copy(),
-        _offsets(taps, *stack.canvas.shape),
+        width,
+        _offsets(_PROBES, height, width)[::4].copy(),
+        offsets,
+        fronts[furthest >= 0],
     )
 
 
@@ -95,8 +111,12 @@ def sample_batch(grid: Grid, pixels: NDArray[np.int32], samples: NDArray[np.int3
     The grid is mirrored so that its darker side and end always lie the same way, which spares the
     forest from learning each pattern four times.
     """
-    data, orientation, width, probes, offsets = grid
+    data, orientation, width, probes, offsets, fronts = grid
     u64 = np.uint64
+    # Pixels come in raster order, but too sparsely for the CPU to see that the planes are streamed.
+    for front in fronts:
+        for ahead in range(pixels[0], min(pixels[-1] + 64, pixels[0] + 4 * width), 64):
+            prefetch(data, front + ahead)
     starts, poses = np.full(BATCH, pixels[0], np.int32), np.zeros(BATCH, np.uint32)
     for i in range(len(pixels)):
         at = starts[i] = pixels[i]
