@@ -1,17 +1,31 @@
 """Kills the real service with SIGKILL at random moments under load, then checks the promise.
 
 python -m benchmarks.crashes [--kills 200] [--seed 0]
+
+Each service and its workers are forks of this process, which has loaded everything, so that the
+time goes into work and not into starting.
 """
 
 import argparse
+import multiprocessing
 import random
+import signal
 import time
 from collections import Counter
+from contextlib import contextmanager
+
+import psutil
 
 from benchmarks.bench_site import count, say, scratch_site
+from funduswatch.analysis.worker import warm_up
+from funduswatch.daemon import supervisor
+from funduswatch.logs import configure_logging
+from funduswatch.settings import load_settings
+from funduswatch.vessels.catalogue import load_model
 from tests.support.service import Site, is_alive, jpeg, sha256, until
 
 _FILES_A_LIFE = 6
+_FORK = multiprocessing.get_context("fork")
 
 
 def _next_file(chance: random.Random, number: int) -> tuple[bytes, str]:
@@ -31,6 +45,27 @@ def _count_events(site: Site) -> int:
     return site.sql("SELECT max(event_id) AS n FROM history")[0]["n"]
 
 
+@contextmanager
+def _doomed_service(site: Site):
+    """Killed as the block ends. Its workers must then die by themselves."""
+    service = _FORK.Process(target=_serve, args=(site,))
+    service.start()
+    try:
+        yield
+        workers = psutil.Process(service.pid).children()
+    finally:
+        service.kill()
+        service.join()
+    assert service.exitcode == -signal.SIGKILL
+    until(lambda: not any(is_alive(worker.pid) for worker in workers), 10)
+
+
+def _serve(site: Site) -> None:
+    configure_logging("error")
+    multiprocessing.get_context = lambda _method: _FORK
+    supervisor.serve(load_settings(root=site.root, settle_seconds=0.05, workers=2))
+
+
 def _assert_whole(site: Site) -> None:
     """What staff can see in the moment after a kill, before any recovery."""
     folders = [path for path in site.outbox.glob("[0-9]*/*") if path.is_dir()]
@@ -46,10 +81,12 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     chance, expected, under_load = random.Random(given.seed), [], 0
-    with scratch_site(settle_seconds=0.1, workers=1) as site:
+    warm_up(load_model())
+    with scratch_site() as site:
+        site.run("serve", "--once")
         for life in range(given.kills):
-            with site.serving():
-                workers, before = site.worker_pids(), _count_events(site)
+            before = _count_events(site)
+            with _doomed_service(site):
                 for _ in range(_FILES_A_LIFE):
                     path = f"{life % 10}/{len(expected)}.jpg"
                     data, status = _next_file(chance, len(expected))
@@ -57,10 +94,8 @@ def main() -> None:
                     expected.append((path, sha256(data), status))
                 # By progress rather than by the clock, so that a slow machine is tested as deeply.
                 goal = before + chance.randint(1, 2 * _FILES_A_LIFE)
-                site.until(lambda goal=goal: _count_events(site) >= goal)
-                time.sleep(chance.uniform(0, 0.03))
-                site.process.kill()
-                until(lambda workers=workers: not any(map(is_alive, workers)), 10)
+                until(lambda goal=goal: _count_events(site) >= goal)
+                time.sleep(chance.uniform(0, 0.1))
             under_load += count(site, "running") > 0
             _assert_whole(site)
         site.run("serve", "--once")
