@@ -9,8 +9,9 @@ READY := $(VENV)/.ready
 demo: $(READY)
 	$(BIN)/funduswatch demo
 
+# OpenMP's threads wait by spinning, so scikit-learn's fits crawl when the other cores are busy.
 test: $(READY)
-	$(BIN)/pytest $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

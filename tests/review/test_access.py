@@ -55,10 +55,18 @@ def test_an_emptied_token_file_does_not_open_the_page(clinic):
     assert "too short" in clinic.run("review", code=1)
 
 
-def test_signing_in_never_leads_to_another_site(app, clinic):
+@pytest.mark.parametrize(
+    ("path", "location"),
+    [
+        ("/runs/1", "/runs/1"),
+        ("//other.example/", "/other.example/"),
+        ("/\\other.example/", "/%5Cother.example/"),
+    ],
+)
+def test_signing_in_leads_to_the_same_page_and_never_to_another_site(app, clinic, path, location):
     query = {"token": site_token(clinic.settings)}
-    answer = app.test_client().get("http://localhost//other.example/", query_string=query)
-    assert answer.location == "/other.example/"
+    answer = app.test_client().get(query_string=query, environ_overrides={"PATH_INFO": path})
+    assert answer.location == location
     assert "HttpOnly" in answer.headers["Set-Cookie"]
 
 
