@@ -47,7 +47,7 @@ def test_the_walk_gives_a_random_forests_probability(seed, levels, smallest_leaf
     forest = RandomForestClassifier(
         7, min_samples_leaf=smallest_leaf, class_weight={False: 1, True: 3}, random_state=seed
     ).fit(*problem(seed, levels=levels))
-    unseen, _ = problem(seed + 100, count=5000)
+    unseen, _ = problem(seed + 100, count=20000)
     score = Walk(stored(from_random_forest(forest))).score(lookup(unseen))
     np.testing.assert_allclose(score, forest.predict_proba(unseen)[:, 1], atol=1e-6)
 

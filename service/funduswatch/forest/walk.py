@@ -1,4 +1,4 @@
-"""Evaluate deep trees by walking many samples down each tree together."""
+"""Evaluate deep trees by dealing a tile of samples down each tree, a node at a time."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from funduswatch.forest.compiled import kernel
 from funduswatch.forest.trees import LEAF, Trees
 
-_TILE = 4096
+_TILE = 16384
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,26 +32,20 @@ class Lookup:
 
 
 class Walk:
-    """Trees of any depth, packed so that one load fetches a node."""
+    """Trees of any depth."""
 
     def __init__(self, trees: Trees) -> None:
-        self._roots = trees.roots.astype(np.uint32)
+        self._trees = trees
+        self._children = trees.first_children()
         self._feature_count = int(trees.feature.max()) + 1
-        # From the top: 32 bits of first child or leaf value, 16 of feature, 8 of threshold, and a
-        # lowest bit that marks an inner node.
-        inner = trees.feature != LEAF
-        self._nodes = np.zeros(len(inner), np.uint64)
-        halves = self._nodes.view(np.uint32).reshape(-1, 2)
-        test = trees.feature.astype(np.uint32) << 16 | trees.threshold.astype(np.uint32) << 8 | 1
-        halves[:, 0] = test * inner
-        children = trees.first_children().view(np.uint32)
-        halves[:, 1] = np.where(inner, children, trees.value.view(np.uint32))
 
     def score(self, features: Lookup) -> NDArray[np.float32]:
         """Return the sum of the leaves that each sample reaches."""
         if len(features.offsets) < self._feature_count:
             raise IndexError("the trees test more features than were given")
-        return _walk(self._roots, self._nodes, features.data, features.starts, features.offsets)
+        trees = self._trees
+        nodes = self._children, trees.feature, trees.threshold, trees.value
+        return _walk(trees.roots, *nodes, features.data, features.starts, features.offsets)
 
 
 @kernel
@@ -67,41 +61,49 @@ def _gather(
 
 @kernel
 def _walk(
-    roots: NDArray[np.uint32],
-    nodes: NDArray[np.uint64],
+    roots: NDArray[np.int64],
+    children: NDArray[np.int32],
+    feature: NDArray[np.int16],
+    threshold: NDArray[np.uint8],
+    value: NDArray[np.float32],
     data: NDArray[np.uint8],
     starts: NDArray[np.uint32],
     offsets: NDArray[np.uint32],
 ) -> NDArray[np.float32]:
-    """Take every unfinished sample of a tile one level down, then drop those that reached a leaf.
+    """Deal each node's samples into the other of two lists, from both ends, with no branch.
 
-    No step depends on its neighbour's and none branches, so the CPU overlaps their loads.
     Indices are unsigned because Numba tests each signed one for being negative.
     """
     u64 = np.uint64
     score = np.zeros(len(starts), np.float32)
-    at = np.empty(_TILE, np.uint64)
-    values = at.view(np.float32)
-    active = np.empty(_TILE, np.uint32)
+    lists = np.empty(2 * _TILE, np.uint64)  # A sample's number above its start.
+    pending = np.empty((_TILE + 1, 3), np.int64)  # Node, begin and end. Each holds a sample.
     for first in range(0, len(starts), _TILE):
-        tile = starts[first : first + _TILE]
-        total = score[first : first + _TILE]
+        count = min(_TILE, len(starts) - first)
         for root in roots:
-            for sample in range(len(tile)):
-                at[sample] = nodes[root]
-                active[sample] = sample
-            count = u64(len(tile)) * (nodes[root] & u64(1))
-            while count:
-                kept = u64(0)
-                for slot in range(count):
-                    walker = active[u64(slot)]
-                    node = at[walker]
-                    seen = data[tile[walker] + offsets[node >> u64(16) & u64(0xFFFF)]]
-                    node = nodes[(node >> u64(32)) + u64(seen > np.uint8(node >> u64(8)))]
-                    at[walker] = node
-                    active[kept] = walker
-                    kept += node & u64(1)
-                count = kept
-            for sample in range(len(tile)):
-                total[sample] += values[2 * sample + 1]
+            for slot in range(count):
+                lists[slot] = u64(first + slot) << u64(32) | u64(starts[u64(first + slot)])
+            pending[0, 0], pending[0, 1], pending[0, 2] = root, 0, count
+            top = 1
+            while top:
+                top -= 1
+                node, begin, end = u64(pending[top, 0]), pending[top, 1], pending[top, 2]
+                if feature[node] == LEAF:
+                    if value[node]:
+                        for slot in range(begin, end):
+                            score[lists[u64(slot)] >> u64(32)] += value[node]
+                    continue
+                offset, limit = offsets[u64(feature[node])], threshold[node]
+                front = left = begin ^ _TILE
+                back = right = front + end - begin
+                for slot in range(begin, end):
+                    sample = lists[u64(slot)]
+                    goes_right = data[u64(np.uint32(sample)) + offset] > limit
+                    lists[u64(left)] = lists[u64(right - 1)] = sample
+                    left += 1 - goes_right
+                    right -= goes_right
+                pending[top, 0], pending[top, 1], pending[top, 2] = children[node] + 1, left, back
+                top += back > left
+                pending[top, 0], pending[top, 1], pending[top, 2] = children[node], front, left
+                top += left > front
     return score
