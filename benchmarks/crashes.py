@@ -14,6 +14,7 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 
+import cv2
 import psutil
 
 from benchmarks.bench_site import count, say, scratch_site
@@ -81,6 +82,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     chance, expected, under_load = random.Random(given.seed), [], 0
+    # A fork would wait for ever for the threads of OpenCV that it has not inherited.
+    cv2.setNumThreads(1)
     warm_up(load_model())
     with scratch_site() as site:
         site.run("serve", "--once")
