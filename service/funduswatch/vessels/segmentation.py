@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from funduswatch.allocator import keep_freed_memory
 from funduswatch.forest.model import Model
 from funduswatch.vessels.field import Field, find_field
 from funduswatch.vessels.methods import prepare
@@ -45,6 +46,7 @@ class Segmentation:
 
 def segment_pixels(rgb: NDArray[np.uint8], field: Field, model: Model) -> Segmentation:
     """Segment an (H, W, 3) photograph. A grey one has the same value in all three channels."""
+    keep_freed_memory()
     segmenter = prepare(model)
     view = make_view(rgb, field, segmenter.working_diameter_px(field.diameter_px))
     return Segmentation(field, model, segmenter.probability(view))
