@@ -9,6 +9,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import cv2
@@ -18,7 +19,7 @@ import funduswatch
 from benchmarks.degrade import degradations
 from funduswatch.measures.quality import LIMITS, Limit
 from funduswatch.measures.values import Flag
-from funduswatch.training.examples import Example, read_manifest
+from funduswatch.training.examples import Example, Split, read_manifest
 from funduswatch.training.labelled import load
 from funduswatch.vessels.field import find_field
 
@@ -42,6 +43,15 @@ class Trial:
 
     def is_flagged(self, limits) -> bool:
         return any(limit.is_passed_by(self.scores) for limit in limits)
+
+
+def run_trials(manifest: Path, split: Split, model: str | None) -> list[Trial]:
+    """Every image clean, and every second one spoilt in every way."""
+    return [
+        trial
+        for number, example in enumerate(read_manifest(manifest, split, DATASETS))
+        for trial in islice(trials(example, model), 1 if number % 2 else None)
+    ]
 
 
 def trials(example: Example, model: str | None) -> Iterator[Trial]:
@@ -124,8 +134,7 @@ def main() -> None:
     arguments = parser.parse_args()
     cv2.setNumThreads(1)
     split = "train" if arguments.calibrate else "test"
-    examples = read_manifest(arguments.data / "manifest.csv", split, DATASETS)
-    results = [trial for example in examples for trial in trials(example, arguments.model)]
+    results = run_trials(arguments.data / "manifest.csv", split, arguments.model)
     limits = LIMITS
     if arguments.calibrate:
         limits = [calibrate(limit, results) for limit in LIMITS]

@@ -37,15 +37,15 @@ class Limit:
 
 
 LIMITS = (
-    Limit(Flag.TOO_DARK, "brightness_level", 44, is_floor=True),
+    Limit(Flag.TOO_DARK, "brightness_level", 38, is_floor=True),
     Limit(Flag.TOO_DARK, "shadow_fraction", 0.15, is_floor=False),
-    Limit(Flag.OVER_EXPOSED, "clipped_fraction", 0.31, is_floor=False),
-    Limit(Flag.BLURRED_OR_HAZY, "contrast_ratio", 0.048, is_floor=True),
+    Limit(Flag.OVER_EXPOSED, "clipped_fraction", 0.34, is_floor=False),
+    Limit(Flag.BLURRED_OR_HAZY, "contrast_ratio", 0.049, is_floor=True),
     Limit(Flag.BLURRED_OR_HAZY, "sharpness_ratio", 4.6, is_floor=True),
-    Limit(Flag.BLURRED_OR_HAZY, "contrast_to_noise_ratio", 2.3, is_floor=True),
-    Limit(Flag.BLURRED_OR_HAZY, "even_fraction", 0.45, is_floor=False),
+    Limit(Flag.BLURRED_OR_HAZY, "contrast_to_noise_ratio", 2.0, is_floor=True),
+    Limit(Flag.BLURRED_OR_HAZY, "even_fraction", 0.16, is_floor=False),
     Limit(Flag.FIELD_CUT_OFF, "field_missing_fraction", 0.1, is_floor=False),
-    Limit(Flag.FEW_VESSELS, "centre_line_length_field_diameters", 7.1, is_floor=True),
+    Limit(Flag.FEW_VESSELS, "centre_line_length_field_diameters", 7.2, is_floor=True),
 )
 
 
