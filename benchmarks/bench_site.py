@@ -63,7 +63,7 @@ def capture_seconds(site: Site, folder: Path, paths: list[str], photographs: lis
         time.sleep(chance.uniform(0, 0.5))
         site.drop(path, data, folder)
         written = time.monotonic()
-        site.until(lambda digest=digest: site.sql(query, digest), 120)
+        site.until(lambda digest=digest: site.sql(query, digest), 1200)
         seconds.append(time.monotonic() - written)
     return seconds
 

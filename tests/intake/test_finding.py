@@ -27,7 +27,7 @@ def stamp(age_seconds=0):
 @pytest.mark.parametrize("seed", range(8))
 def test_after_any_changes_the_scans_alone_report_exactly_what_is_there(tmp_path, seed):
     chance, clock, seen = random.Random(seed), Clock(), {}
-    scanner = Scanner(Tree(Area(tmp_path), clock), clock)
+    scanner = Scanner(Tree(Area(tmp_path), clock), clock, cpu_share=0.01)
     for step in range(40):
         place = tmp_path.joinpath(*chance.choices("abc", k=chance.randint(1, 3)))
         other = tmp_path / chance.choice("abc")

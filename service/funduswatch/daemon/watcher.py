@@ -125,7 +125,9 @@ class Watcher:
 
     def _start_afresh(self) -> None:
         self._tree = Tree(self.area, self._context.clock)
-        self._scanner = Scanner(self._tree, self._context.clock)
+        self._scanner = Scanner(
+            self._tree, self._context.clock, self._context.settings.scan_cpu_percent / 100
+        )
 
     def _watch_events(self) -> None:
         self.is_remote = network_type(self.folder.path) is not None

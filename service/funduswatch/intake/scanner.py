@@ -7,9 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from funduswatch.intake.share import Stamp
 from funduswatch.intake.tree import Change, Tree
 
-# Parts of one core for the two endless rounds. A small share gets both whole in every scan.
-_FOLDER_ROUND_SHARE = 0.01
-_FILE_ROUND_SHARE = 0.002
 # A slow server costs time rather than CPU, and settled files must not wait for it.
 _SLICE_SECONDS = 0.3
 _RECENT_FOLDERS = 64
@@ -19,12 +16,13 @@ _RECENT_FILES = 128
 class Scanner:
     """Each scan looks where things last changed, then carries on with the rounds."""
 
-    def __init__(self, tree: Tree, clock: Callable[[], float]) -> None:
+    def __init__(self, tree: Tree, clock: Callable[[], float], cpu_share: float) -> None:
+        """`cpu_share` is a part of one core. A small share gets both rounds whole in each scan."""
         self._tree = tree
         self._clock = clock
         self._rounds = [
-            _Round(tree.each_folder, _FOLDER_ROUND_SHARE, clock),
-            _Round(tree.each_file, _FILE_ROUND_SHARE, clock),
+            _Round(tree.each_folder, cpu_share, clock),
+            _Round(tree.each_file, cpu_share / 5, clock),
         ]
         self._recent_folders: dict[str, None] = {}
         self._recent_files: dict[str, None] = {}
@@ -74,7 +72,8 @@ class _Round:
     def advance(self, interval_seconds: float) -> None:
         """A step that overdraws the credit is paid back before the next."""
         self._credit_seconds = min(self._credit_seconds, 0) + self._share * interval_seconds
-        started, until = time.thread_time(), self._clock() + _SLICE_SECONDS
+        started = time.thread_time()
+        until = self._clock() + max(_SLICE_SECONDS, min(5 * self._share, 0.5) * interval_seconds)
         while time.thread_time() - started < self._credit_seconds and self._clock() < until:
             if next(self._steps, self) is self:
                 self._steps = self._start()
