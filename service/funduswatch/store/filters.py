@@ -62,7 +62,7 @@ class _Conditions:
 
     def contains(self, column: str, text: str) -> str:
         like, glob = _patterns(text)
-        test = f"{column} LIKE {self.bind(like)} ESCAPE '!'"
+        test = f"{column} LIKE {self.bind(like)}" + (" ESCAPE '!'" if "!" in like else "")
         return f"({test} AND {column} GLOB {self.bind(glob)})" if glob else test
 
 
@@ -76,11 +76,13 @@ def matching_ids(connection: Connection, wanted: RunFilter, limit: int = -1) -> 
 
 def _plan(connection: Connection, wanted: RunFilter, tests: _Conditions) -> str:
     """A query for the ids. Its CROSS JOIN and INDEXED BY leave SQLite no other plan."""
-    low, high = map(tests.bind, _id_range(connection, wanted))
+    low, high = _id_range(connection, wanted)
     of_runs, of_names = " AND ".join([*tests.of_runs, "1"]), " AND ".join([*tests.of_names, "1"])
 
     def select(key: str, source: str, where: str = f"{of_runs} AND {of_names}") -> str:
-        return f"SELECT {key} FROM {source} WHERE {key} BETWEEN {low} AND {high} AND {where}"
+        # A lower bound costs a comparison for each row, so a needless one is left out.
+        floor = f"AND {key} >= {low:d}" if low else ""
+        return f"SELECT {key} FROM {source} WHERE {key} <= {high:d} {floor} AND {where}"
 
     if wanted.patient is not None:
         return select("n.run_id", f"names n INDEXED BY names_by_patient CROSS JOIN {_RUNS} {_ON}")
