@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint format wheel constraints clean
+.PHONY: demo test lint format wheel models constraints clean
 
 demo: $(READY)
 	$(BIN)/funduswatch demo
@@ -26,6 +26,20 @@ format: $(READY)
 wheel: $(READY)
 	rm -rf dist
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+
+# Refits the shipped models on the openly licensed training rows of DATA/manifest.csv, into
+# build/models. A released version never changes: ship a refit under a new VERSION.
+VERSION ?= 1
+MODELS := service/funduswatch/vessels/models
+TRAIN = $(BIN)/funduswatch train --manifest $(DATA)/manifest.csv --credits $(MODELS)/credits.toml \
+	--dataset hrf --dataset chase --dataset fives --version $(VERSION) \
+	--method $(1) --name $(1) --out build/models/$(1)@$(VERSION).fwm
+
+models: $(READY)
+	@test -n "$(DATA)" || { echo "Name the folder of the data sets: make models DATA=FOLDER"; exit 1; }
+	$(call TRAIN,cascade) --set emphasis=hrf
+	$(call TRAIN,icf)
+	$(call TRAIN,gabor)
 
 # Pins the newest releases that pyproject.toml allows. Run the tests before committing them.
 constraints:

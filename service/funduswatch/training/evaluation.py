@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.forest.model import Model
+from funduswatch.imaging.encode import encode_jpeg
 from funduswatch.training.examples import Example
 from funduswatch.training.labelled import Labelled, check, load
 from funduswatch.training.metrics import Counts, Drawing, cl_dice, covered
-from funduswatch.training.pictures import write_error_overlay
+from funduswatch.training.pictures import draw_errors
 from funduswatch.training.progress import Progress, silent
 from funduswatch.vessels.segmentation import segment_pixels
 
@@ -66,7 +67,8 @@ def evaluate(
         scores += _scores(example, labelled, raters, seen=hashes[number] in trained_on)
         if overlays:
             path = overlays / f"{number + 1:03}_{example.image.stem}.jpg"
-            write_error_overlay(path, labelled.rgb, result.mask, labelled.vessels)
+            overlays.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(encode_jpeg(draw_errors(labelled.rgb, result.mask, labelled.vessels)))
     return scores
 
 

@@ -7,15 +7,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.imaging.encode import encode_jpeg
-
 # Okabe and Ito's colours, which colour-blind readers tell apart.
 _FOUND, _MISSED, _FALSE = (255, 255, 255), (86, 180, 233), (230, 159, 0)
 
 
-def write_error_overlay(
-    path: Path, rgb: NDArray[np.uint8], mask: NDArray[np.bool_], truth: NDArray[np.bool_]
-) -> None:
+def draw_errors(
+    rgb: NDArray[np.uint8], mask: NDArray[np.bool_], truth: NDArray[np.bool_]
+) -> NDArray[np.uint8]:
     """Draw found, missed and false vessel over the dimmed photograph, with a key."""
     picture = np.repeat(rgb[..., 1:2] // 2, 3, axis=2)
     kinds = {
@@ -23,14 +21,13 @@ def write_error_overlay(
         "missed": (truth & ~mask, _MISSED),
         "false": (mask & ~truth, _FALSE),
     }
-    scale = picture.shape[1] / 1000
+    scale = picture.shape[1] / 700
     for line, (word, (pixels, colour)) in enumerate(kinds.items(), start=1):
         picture[pixels] = colour
         corner = round(8 * scale), round(26 * scale * line)
         weight = max(1, round(1.5 * scale))
         cv2.putText(picture, word, corner, cv2.FONT_HERSHEY_SIMPLEX, 0.7 * scale, colour, weight)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(encode_jpeg(picture))
+    return picture
 
 
 def write_roc(

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from funduswatch.errors import ModelError
 from funduswatch.forest.compiled import inline, kernel
-from funduswatch.forest.lanes import load, store
+from funduswatch.forest.lanes import load, prefetch, store
 from funduswatch.forest.model import Arrays, checked_array
 from funduswatch.forest.sweep import MAX_LEAVES, TILE, Sweep, empty_tile, plan_sweep, sweep_tile
 from funduswatch.forest.trees import Trees
@@ -133,8 +133,9 @@ def _run_gate(
         starts = runs[first : first + TILE // _RUN_PX]
         for channel in range(CHANNELS):
             for run in range(len(starts)):
-                values = load(data, channel * len(beliefs) + starts[run], _RUN_PX)
-                store(features, channel * TILE + run * _RUN_PX, values)
+                at = channel * len(beliefs) + starts[run]
+                store(features, channel * TILE + run * _RUN_PX, load(data, at, _RUN_PX))
+                prefetch(data, at + width)
         sweep_tile(sweep, features, waiting, score)
         _to_beliefs(score, scored)
         for run in range(len(starts)):

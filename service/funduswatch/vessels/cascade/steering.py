@@ -113,10 +113,6 @@ def sample_batch(grid: Grid, pixels: NDArray[np.int32], samples: NDArray[np.int3
     """
     data, orientation, width, probes, offsets, fronts = grid
     u64 = np.uint64
-    # Pixels come in raster order, but too sparsely for the CPU to see that the planes are streamed.
-    for front in fronts:
-        for ahead in range(pixels[0], min(pixels[-1] + 64, pixels[0] + 4 * width), 64):
-            prefetch(data, front + ahead)
     starts, poses = np.full(BATCH, pixels[0], np.int32), np.zeros(BATCH, np.uint32)
     for i in range(len(pixels)):
         at = starts[i] = pixels[i]
@@ -126,7 +122,14 @@ def sample_batch(grid: Grid, pixels: NDArray[np.int32], samples: NDArray[np.int3
         side = data[u64(at + probes[angle, 0])] > data[u64(at + probes[angle, 1])]
         end = data[u64(at + probes[angle, 2])] > data[u64(at + probes[angle, 3])]
         poses[i] = angle * u64(4) + u64(side) + u64(2) * u64(end)
+    # Pixels come in raster order, but too sparsely for the CPU to see that the planes are streamed.
+    # Each asks for its share of the cache lines ahead, so that fetching overlaps with work.
+    ahead, span = np.int64(pixels[0]), min(pixels[-1] - pixels[0] + 64, 4 * width)
     for i in range(len(pixels)):
+        while (ahead - pixels[0]) * len(pixels) < (i + 1) * span:
+            for front in fronts:
+                prefetch(data, front + ahead)
+            ahead += 64
         at, pose = starts[i], poses[i]
         for pair in range(offsets.shape[1] // 2):
             low = data[u64(at + offsets[pose, 2 * pair])]
