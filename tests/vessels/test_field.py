@@ -73,6 +73,14 @@ def test_the_surround_does_not_matter(paint, kind):
     assert iou(find_field(paint(disc(), surround)).mask, disc()) > 0.985
 
 
+def test_black_bands_do_not_hide_a_faint_border_on_a_scanned_slide(paint):
+    inside = disc((605, 700), (345, 300), 325)
+    inside[:15] = inside[565:] = False
+    grey = paint(inside, np.linspace(45, 65, 700)[:, None])[..., [1, 1, 1]]
+    grey[:10] = grey[578:] = 0
+    assert iou(find_field(np.ascontiguousarray(grey)).mask, inside) > 0.95
+
+
 def test_a_stretched_picture_gives_an_ellipse(paint):
     inside = cv2.resize(disc().view(np.uint8), (500, 600)) > 0
     assert iou(find_field(paint(inside)).mask, inside) > 0.985

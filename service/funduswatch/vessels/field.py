@@ -95,10 +95,10 @@ def _fit(thumbnail: NDArray[Any], height: int, width: int) -> tuple[Field | None
     lit = _lit_hull(brightness)
     if lit is None:
         return None, 0
-    points, steps = _border_points(brightness, lit)
-    # The soft edge of a shadow must not outvote the border.
-    sharp = points[steps >= 0.45 * np.percentile(steps, 75)] if len(points) else points
-    ellipse, support = fit_ellipse(sharp, reach=math.sqrt(cv2.contourArea(lit) / math.pi))
+    points, is_sharp = _border_points(brightness, lit)
+    ellipse, support = fit_ellipse(
+        points[is_sharp], reach=math.sqrt(cv2.contourArea(lit) / math.pi)
+    )
     if ellipse and not _is_darker_outside(brightness, ellipse):
         ellipse, support = None, 0
     outline: NDArray[Any]
@@ -153,7 +153,7 @@ def _grown(hull: NDArray[Any]) -> NDArray[np.float64]:
 def _border_points(
     brightness: NDArray[Any], hull: NDArray[Any]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
-    """On rays from the middle outwards, the points where the light ends, and by how much."""
+    """On rays from the middle outwards, the points where the light ends, and which are sharp."""
     moments = cv2.moments(hull)
     middle = np.array([moments["m10"], moments["m01"]]) / moments["m00"]
     angles = np.arange(_RAYS) * (2 * np.pi / _RAYS)
@@ -182,5 +182,9 @@ def _border_points(
     position = ((near + 0.5) * fall).sum(axis=1) / fall.sum(axis=1)
     distance = reach * np.interp(position, np.arange(_RAY_SAMPLES), fractions)
     points = middle + distance[:, None] * directions
-    found = step[ray, peak] > _MIN_EDGE_STEP
-    return points[found], step[ray, peak][found]
+    steps = step[ray, peak]
+    found = steps > _MIN_EDGE_STEP
+    # A shadow's edge is both weaker than the border and gradual, and must not outvote it.
+    before, after = (levels[ray, np.clip(peak + gap, 0, _RAY_SAMPLES - 1)] for gap in (-16, 16))
+    is_strong = steps >= 0.45 * np.percentile(steps[found] if found.any() else steps, 75)
+    return points[found], (is_strong | (steps >= 0.5 * (before - after)))[found]
