@@ -18,7 +18,11 @@ from funduswatch.training.labelled import load
 from funduswatch.training.pictures import draw_errors
 
 # An image of a data set that may be published, and the middle and side of a square in it.
-FAILURES = (("06_dr", (0.5, 0.5), 0.3), ("08_dr", (0.5, 0.5), 0.3), ("09_dr", (0.5, 0.5), 0.3))
+FAILURES = (
+    ("06_dr", (0.47, 0.74), 0.28),
+    ("06_dr", (0.2, 0.52), 0.28),
+    ("09_dr", (0.42, 0.7), 0.28),
+)
 
 
 def square(picture: np.ndarray, side_px: int) -> np.ndarray:
