@@ -19,7 +19,7 @@ from funduswatch.vessels.catalogue import load_model
 
 DATASETS = ("drive", "stare", "chase", "hrf")
 ONE_CAMERA = {"augmented_share": 0.3, "grey_share": 0, "lessons": 200, "samples": 1_500_000}
-"""A model for a single camera and 20 small images needs fewer imitations of others, and fewer samples."""
+"""Twenty small images of one camera need fewer imitations of others, and fewer samples."""
 
 
 def same(array: np.ndarray) -> np.ndarray:

@@ -13,24 +13,15 @@ import cv2
 import numpy as np
 
 import funduswatch
+from funduswatch.daemon.comparison import MEASURES
 from funduswatch.measures.values import Measurements
 from funduswatch.measures.vessels import measure_vessels
 from funduswatch.training.examples import read_manifest
 from funduswatch.training.labelled import load
 
-NAMES = (
-    "vessel_density_fraction",
-    "centre_line_length_field_diameters",
-    "calibre_median_field_diameters",
-    "calibre_iqr_field_diameters",
-    "tortuosity_ratio",
-    "fractal_dimension",
-    "branch_point_count",
-)
-
 
 def values(measurements: Measurements) -> np.ndarray:
-    return np.array([getattr(measurements, name) for name in NAMES], float)
+    return np.array([getattr(measurements, name) for name in MEASURES], float)
 
 
 def turned(rgb: np.ndarray, degrees: float) -> np.ndarray:
@@ -44,7 +35,7 @@ def turned(rgb: np.ndarray, degrees: float) -> np.ndarray:
 
 def print_table(title: str, columns: dict[str, list[str]]) -> None:
     print(f"\n{title}\n\n| Measure | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
-    for name, *cells in zip(NAMES, *columns.values(), strict=True):
+    for name, *cells in zip(MEASURES, *columns.values(), strict=True):
         print(f"| `{name}` | {' | '.join(cells)} |")
 
 
