@@ -1,8 +1,20 @@
+import logging
 import os
 from pathlib import Path
 
 import pytest
 import skimage.data
+import structlog
+
+
+@pytest.fixture(autouse=True)
+def _fresh_logging():
+    """A command run in this process points the logs at a stream that is closed when it ends."""
+    yield
+    structlog.reset_defaults()
+    for handler in list(logging.root.handlers):
+        if type(handler).__module__.startswith("funduswatch"):
+            logging.root.removeHandler(handler)
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ import ssl
 import threading
 import time
 import uuid
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -57,6 +57,18 @@ def _security(settings: Settings) -> Security:
     except (OSError, ssl.SSLError) as error:
         raise SettingsError(f"Cannot use {ca}, {cert} and {key} for TLS: {error}.") from None
     return security
+
+
+async def _within(seconds: float, work: Awaitable[_Value]) -> _Value:
+    """Unlike `asyncio.wait_for`, this outlives work that ignores cancellation or cancels itself."""
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.wait([task], timeout=seconds)
+        if not task.done() or task.cancelled():
+            raise TimeoutError
+        return task.result()
+    finally:
+        task.cancel()
 
 
 class ClusterWorkers:
@@ -143,7 +155,7 @@ class ClusterWorkers:
                 timeout=_ANSWER_SECONDS,
             )
             try:
-                await self._watch(await client)
+                await self._watch(await _within(2 * _ANSWER_SECONDS, client))
             except Exception as error:
                 problem = (
                     f"The scheduler at {self._address} does not answer. "
@@ -158,7 +170,7 @@ class ClusterWorkers:
                     sending.cancel()
                 self._sent = {}
                 with suppress(Exception):
-                    await asyncio.wait_for(client.close(), 2)  # type: ignore[no-untyped-call]
+                    await _within(2, client.close())  # type: ignore[no-untyped-call]
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _watch(self, client: Any) -> None:
@@ -170,7 +182,7 @@ class ClusterWorkers:
                 if resource not in self._sent:
                     self._sent[resource] = asyncio.create_task(self._send(client, model))
             loading = [resource for resource, sending in self._sent.items() if not sending.done()]
-            state = await asyncio.wait_for(client.scheduler.identity(n_workers=-1), _ANSWER_SECONDS)
+            state = await _within(_ANSWER_SECONDS, client.scheduler.identity(n_workers=-1))
             workers = list(state["workers"].values())
             self._threads_for = {
                 resource: int(sum(worker["resources"].get(resource, 0) for worker in workers))
