@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 
 import funduswatch
+from benchmarks.accuracy import turned
 from funduswatch.daemon.comparison import MEASURES
 from funduswatch.measures.values import Measurements
 from funduswatch.measures.vessels import measure_vessels
@@ -24,15 +25,6 @@ def values(measurements: Measurements) -> np.ndarray:
     return np.array([getattr(measurements, name) for name in MEASURES], float)
 
 
-def turned(rgb: np.ndarray, degrees: float) -> np.ndarray:
-    """On a canvas that holds all of the field."""
-    height, width = rgb.shape[:2]
-    side = max(height, width)
-    turn = cv2.getRotationMatrix2D((width / 2, height / 2), degrees, 1)
-    turn[:, 2] += (side - width) / 2, (side - height) / 2
-    return cv2.warpAffine(rgb, turn, (side, side), flags=cv2.INTER_CUBIC)
-
-
 def print_table(title: str, columns: dict[str, list[str]]) -> None:
     print(f"\n{title}\n\n| Measure | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
     for name, *cells in zip(MEASURES, *columns.values(), strict=True):
@@ -42,10 +34,10 @@ def print_table(title: str, columns: dict[str, list[str]]) -> None:
 def steadiness(manifest: Path) -> None:
     changes = {
         "HRF turned 90°": ("hrf", np.rot90),
-        "HRF turned 30°": ("hrf", lambda rgb: turned(rgb, 30)),
+        "HRF turned 30°": ("hrf", turned),
         "HRF halved": ("hrf", lambda rgb: cv2.resize(rgb, None, fx=0.5, fy=0.5)),
         "DRIVE turned 90°": ("drive", np.rot90),
-        "DRIVE turned 30°": ("drive", lambda rgb: turned(rgb, 30)),
+        "DRIVE turned 30°": ("drive", turned),
     }
     columns = {}
     for title, (dataset, change) in changes.items():

@@ -1,8 +1,8 @@
 import sqlite3
 import subprocess
 import sys
-import time
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,6 +15,7 @@ from funduswatch.vessels.catalogue import load_model
 from funduswatch.workers.cluster import ClusterWorkers
 from funduswatch.workers.seam import JobFailedError, WorkersUnavailableError
 from funduswatch.workers.start import start_workers
+from tests.support import clinic
 from tests.support.cluster import Cluster, write_certificates
 from tests.support.pictures import photograph, ppm
 
@@ -52,11 +53,7 @@ def local_mask_sha256(data):
     return process_image(data, load_model(), Options()).facts.outputs["mask.png"]
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+wait_for = partial(clinic.wait_for, seconds=120)
 
 
 def test_masks_equal_the_local_ones_and_a_killed_worker_loses_none(cluster):
