@@ -113,9 +113,9 @@ def sample_batch(grid: Grid, pixels: NDArray[np.int32], samples: NDArray[np.int3
     """
     data, orientation, width, probes, offsets, fronts = grid
     u64 = np.uint64
-    starts, poses = np.full(BATCH, pixels[0], np.int32), np.zeros(BATCH, np.uint32)
+    poses = np.empty(BATCH, np.uint32)
     for i in range(len(pixels)):
-        at = starts[i] = pixels[i]
+        at = pixels[i]
         y = np.uint32(at) // np.uint32(width)
         row, column = u64(y >> 1), u64((at - y * width) >> 1)
         angle = u64(_angle(orientation[0, row, column], orientation[1, row, column]))
@@ -130,7 +130,7 @@ def sample_batch(grid: Grid, pixels: NDArray[np.int32], samples: NDArray[np.int3
             for front in fronts:
                 prefetch(data, front + ahead)
             ahead += 64
-        at, pose = starts[i], poses[i]
+        at, pose = pixels[i], poses[i]
         for pair in range(offsets.shape[1] // 2):
             low = data[u64(at + offsets[pose, 2 * pair])]
             high = data[u64(at + offsets[pose, 2 * pair + 1])]
