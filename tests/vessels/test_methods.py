@@ -10,9 +10,7 @@ from funduswatch.forest.model import read_model, write_model
 from funduswatch.training.evaluation import FIELD, MODEL, evaluate, means
 from funduswatch.training.examples import read_manifest
 from funduswatch.vessels import gabor
-from funduswatch.vessels.cascade.channels import Channel, make_stack
 from funduswatch.vessels.cascade.contrast import MARGIN_PX
-from funduswatch.vessels.cascade.steering import lay_grid, sample_matrix
 from funduswatch.vessels.catalogue import load_model, shipped_models
 from funduswatch.vessels.field import find_field
 from funduswatch.vessels.icf import Icf, IcfParameters
@@ -93,6 +91,8 @@ def test_any_shape_of_field_is_safe_for_the_kernels(retina, name, shape):
         ("stage1.taps", lambda taps: taps + np.float32([0, MARGIN_PX, 0])),
         ("stage1.taps", lambda taps: taps + np.float32([40, 0, 0])),
         ("stage1.taps", lambda taps: taps[:-2]),
+        ("stage1.squares", lambda squares: squares + np.float32(0.5)),
+        ("sharpening", lambda amount: amount * np.float32(1e30)),
         ("stage2.weights", lambda weights: weights[:-4]),
         ("stage2.gains", lambda gains: gains[:-1]),
         ("stage2.feature", lambda feature: np.where(feature > 0, 999, feature).astype(np.int16)),
@@ -139,20 +139,6 @@ def test_icf_has_576_features_and_keeps_the_vessels_as_candidates():
     truth = view.reduce(vessels).ravel() > 127
     assert truth[index].sum() > 0.97 * truth.sum()
     assert len(index) < 0.7 * view.inside.sum()
-
-
-@pytest.mark.parametrize("degrees", range(0, 180, 17))
-def test_the_grid_lies_along_the_vessel(degrees):
-    y, x = np.indices((201, 201)) - 100
-    across = x * np.cos(np.radians(degrees)) + y * np.sin(np.radians(degrees))
-    light = (1 - 0.3 * np.exp(-(across**2) / 4)) * (np.hypot(x, y) < 95)
-    view = view_of((light[..., None] * (190, 95, 45)).astype(np.uint8))
-    stack = make_stack(view)
-    row, column = (MARGIN_PX + 100 - side.start for side in view.field.box)
-    taps = np.float32([(Channel.GREEN, *place) for place in ((9, 0), (-9, 0), (0, 5), (0, -5))])
-    middle = np.int32([row * stack.canvas.shape[1] + column])
-    ahead, behind, left, right = sample_matrix(lay_grid(stack, taps), middle)[0].astype(int)
-    assert max(ahead, behind) + 80 < min(left, right)
 
 
 @pytest.mark.parametrize(

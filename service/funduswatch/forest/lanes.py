@@ -65,12 +65,13 @@ def load(_: Any, array: Any, at: Any, count: Any) -> Any:
 
 @_operation
 def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
-    """`array[at : at + count] = lanes`, converted to the array's type."""
+    """`array[at : at + count] = lanes`."""
+    if lanes.dtype != array.dtype:
+        raise TypeError(f"cannot store {lanes} in {array}")
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        target = _Lanes(array.dtype, lanes.count)
-        address = _address(context, builder, array, values[0], values[1], target)
-        builder.store(_convert(context, builder, values[2], lanes, target), address, align=1)
+        address = _address(context, builder, array, values[0], values[1], lanes)
+        builder.store(values[2], address, align=1)
 
     return types.none(array, types.intp, lanes), emit
 
@@ -135,6 +136,30 @@ def choose(_: Any, tested: Any, limit: Any, low: Any, high: Any) -> Any:
         return builder.select(above, values[3], values[2])
 
     return low(tested, types.uint8, low, high), emit
+
+
+@_operation
+def bits_between(_: Any, tested: Any, low: Any, high: Any) -> Any:
+    """For 64 unsigned bytes, a word whose bit `i` says whether `low <= tested[i] <= high`."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        above, below = (
+            builder.icmp_unsigned(test, values[0], _spread(builder, limit, tested.count))
+            for test, limit in ((">=", values[1]), ("<=", values[2]))
+        )
+        return builder.bitcast(builder.and_(above, below), ir.IntType(64))
+
+    return types.uint64(tested, types.uint8, types.uint8), emit
+
+
+@_operation
+def lowest_bit(_: Any, word: Any) -> Any:
+    """The place of the lowest bit that is set in a word other than 0."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.cttz(values[0], cgutils.true_bit)
+
+    return types.int64(types.uint64), emit
 
 
 @_operation

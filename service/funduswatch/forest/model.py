@@ -148,6 +148,11 @@ def checked_array(
     return array
 
 
+def optional_number(arrays: Arrays, name: str) -> float:
+    """Return a setting that a model holds as one float32, or 0 if it does without."""
+    return float(checked_array(arrays, name, np.float32, (1,))[0]) if name in arrays else 0.0
+
+
 def _unpack(data: bytes) -> dict[str, bytes]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:

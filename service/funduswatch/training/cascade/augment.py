@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.training.cascade.lesions import add_lesions
+from funduswatch.training.cascade.lesions import add_choroid, add_lesions
 
 Picture = NDArray[Any]
 Rng = np.random.Generator
@@ -16,6 +16,8 @@ def another_camera(rgb: Picture, inside: NDArray[np.bool_], rng: Rng) -> Picture
     """Return an (H, W, 3) photograph with a random few of the faults below."""
     light: Picture = rgb.astype(np.float32)
     mean = np.array(cv2.mean(rgb, inside.view(np.uint8))[:3], np.float32) + 1
+    if rng.random() < 0.35:
+        add_choroid(light, rng)
     if rng.random() < 0.4:
         add_lesions(light, rng)
     if rng.random() < 0.5:  # Other colour filters.
@@ -48,7 +50,7 @@ def another_camera(rgb: Picture, inside: NDArray[np.bool_], rng: Rng) -> Picture
     pivot = np.minimum(mean * exposure, 200)
     curve = pivot * (np.arange(256)[:, None] / pivot) ** np.exp(rng.uniform(-0.4, 0.4))
     rgb = cv2.LUT(rgb, np.rint(curve.clip(0, 255)).astype(np.uint8)[None])
-    if rng.random() < 0.35:
+    if rng.random() < (0.6 if len(rgb) < 800 else 0.35):  # JPEG harms a small picture most.
         quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(65, 96))]
         stream = cv2.imencode(".jpg", rgb[..., ::-1], quality)[1]
         rgb = np.asarray(cv2.imdecode(stream, cv2.IMREAD_COLOR_RGB))

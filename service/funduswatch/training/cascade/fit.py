@@ -10,15 +10,23 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from funduswatch.errors import RefusedError
 from funduswatch.forest.convert import from_boosted_forest
 from funduswatch.forest.model import Arrays
-from funduswatch.training.cascade.grids import stage_taps
+from funduswatch.training.cascade.grids import candidate_taps
 from funduswatch.training.cascade.lessons import UNKNOWN, Lesson, draw_lessons
-from funduswatch.training.cascade.projections import learn_projections
+from funduswatch.training.cascade.projections import choose_taps, learn_projections
 from funduswatch.training.examples import Example
 from funduswatch.training.progress import Progress
-from funduswatch.vessels.cascade.channels import CHANNELS, Stack, make_stack
-from funduswatch.vessels.cascade.method import GATE, Cascade, CascadeParameters, stage_name
-from funduswatch.vessels.cascade.stages import belief_of, doubtful_pixels, read_projections
-from funduswatch.vessels.cascade.steering import GROUP, lay_grid, project_matrix, sample_matrix
+from funduswatch.vessels.cascade.belief import belief_of
+from funduswatch.vessels.cascade.channels import GATE_CHANNELS, Stack, make_stack
+from funduswatch.vessels.cascade.doubt import Squares, doubtful_pixels
+from funduswatch.vessels.cascade.method import (
+    GATE,
+    SHARPENING,
+    Cascade,
+    CascadeParameters,
+    stage_name,
+)
+from funduswatch.vessels.cascade.stages import read_projections
+from funduswatch.vessels.cascade.steering import lay_grid, project_matrix, sample_matrix
 
 _DOUBTS = ((0.025, 0.98), (0.05, 0.96), (0.08, 0.94), (0.1, 0.92), (0.15, 0.85))
 """The probabilities between which each stage looks again. Later stages repeat the last."""
@@ -42,11 +50,13 @@ def fit(
         lessons(GATE),
         parameters.samples // 3,
         lambda stack: doubtful_pixels(stack, (0, 255)),
-        lambda stack, pixels: stack.planes.reshape(CHANNELS, -1)[:, pixels].T,
+        lambda stack, pixels: stack.planes[:GATE_CHANNELS].reshape(GATE_CHANNELS, -1)[:, pixels].T,
+        parameters.sharpening,
         rng,
     )
     shape = parameters.gate_trees, parameters.gate_leaves, _GATE_LEARNING_RATE
     arrays = dict(_boost(samples, labels, GATE, *shape, seed))
+    arrays[SHARPENING] = np.array([parameters.sharpening], np.float32)
     for index in range(parameters.stages):
         earlier = Cascade(parameters.model_copy(update={"stages": index}), arrays)
         arrays |= _fit_stage(index, earlier, lessons(stage_name(index)), parameters, rng, progress)
@@ -61,29 +71,37 @@ def _fit_stage(
     rng: np.random.Generator,
     progress: Progress,
 ) -> Arrays:
-    name, taps = stage_name(index), stage_taps(index)
+    name, taps = stage_name(index), candidate_taps()
     low, high = map(belief_of, _DOUBTS[min(index, len(_DOUBTS) - 1)])
+    squares = (Squares.EVEN, Squares.ODD)[index % 2] if parameters.chessboard else Squares.ALL
+    # Every other stage is turned to the earlier answer, so that two stages' views differ.
+    follows_belief = index % 2 == 1
 
     def candidates(stack: Stack) -> NDArray[np.int32]:
         earlier.apply(stack)
-        return doubtful_pixels(stack, (low, high))
+        return doubtful_pixels(stack, (low, high), squares)
 
     samples, labels = _collect(
         lessons,
         parameters.samples,
         candidates,
-        lambda stack, pixels: sample_matrix(lay_grid(stack, taps), pixels),
+        lambda stack, pixels: sample_matrix(lay_grid(stack, taps, follows_belief), pixels),
+        parameters.sharpening,
         rng,
     )
-    # The first stage sees twice as many pixels as the next, so it is half the size.
+    # The first stage sees twice as many pixels as the next, so it has half the trees.
     divisor = 1 if index else 2
-    count = -(-parameters.projections // (GROUP * divisor)) * GROUP
-    steps = iter(progress(("projections", "trees"), f"Fitting {name}"))
+    steps = iter(progress(("taps", "projections", "trees"), f"Fitting {name}"))
+    next(steps)
+    kept = choose_taps(samples, labels, parameters.taps, rng)
+    taps, samples = taps[kept], samples.take(kept, axis=1)
     next(steps)
     stage: Arrays = {
         "doubt": np.array([low, high], np.uint8),
+        "squares": np.array([squares], np.float32),
         "taps": taps,
-        **learn_projections(samples, labels, count, rng),
+        "follows_belief": np.array([follows_belief], np.float32),
+        **learn_projections(samples, labels, parameters.projections, rng),
     }
     arrays = {f"{name}.{key}": array for key, array in stage.items()}
     next(steps)
@@ -103,12 +121,13 @@ def _collect(
     total: int,
     candidates: Callable[[Stack], NDArray[np.int32]],
     read: _Read,
+    sharpening: float,
     rng: np.random.Generator,
 ) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
     """Draw about `total` labelled pixels, each lesson giving its share."""
     rows, labels = [], []
     for lesson, share in lessons:
-        stack = make_stack(lesson.view)
+        stack = make_stack(lesson.view, sharpening)
         truth = np.full(stack.canvas.shape, UNKNOWN, np.uint8)
         stack.canvas.crop(truth)[:] = lesson.labels
         pixels = candidates(stack)

@@ -25,6 +25,24 @@ def add_lesions(light: NDArray[np.float32], rng: np.random.Generator) -> None:
         _paint(light, _rimmed(unit * rng.uniform(12, 55), unit, rng), (0.6, 1, 0.8), rng)
 
 
+def add_choroid(light: NDArray[np.float32], rng: np.random.Generator) -> None:
+    """Let the choroid show through, as in a pale or tessellated fundus: wide, blurred bands."""
+    side = 350
+    bands: NDArray[Any] = np.zeros((side, side), np.float32)
+    for _ in range(rng.integers(1, 4)):
+        # The contours of noise wind like vessels, and stretching the noise makes them run together.
+        knots = (rng.uniform(14, 40) * rng.uniform(0.4, 1, 2)).astype(int)
+        values = rng.standard_normal(knots, np.float32)
+        level = cv2.resize(values, (side, side), interpolation=cv2.INTER_CUBIC)
+        distance = np.abs(level) / (np.hypot(*np.gradient(level)) + 0.01)
+        bands += np.clip(rng.uniform(1.2, 3.5) - distance, 0, 1)
+    bands = cv2.GaussianBlur(np.minimum(bands, 1.3), (0, 0), rng.uniform(0.9, 2))
+    bands = (bands - bands.mean()) * np.clip(0.5 + 0.5 * _noise(side, 5, rng), 0, 1)
+    green = rng.choice((-1, 1)) * rng.uniform(0.03, 0.16)
+    tint = np.array([green * rng.uniform(0.3, 1) + rng.uniform(0, 0.12), green, green * 0.7], "f4")
+    light *= cv2.resize(1 + bands[..., None] * tint, light.shape[1::-1])
+
+
 def _rimmed(radius_px: float, unit_px: float, rng: np.random.Generator) -> NDArray[Any]:
     """A pale round patch with a dark arc at its edge, like a disc's pigment crescent or a scar."""
     side = 2 * int(1.5 * radius_px) + 5

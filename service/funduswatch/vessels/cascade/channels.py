@@ -18,7 +18,7 @@ _ZERO_LEVEL = 150
 
 
 class Channel(IntEnum):
-    """The planes. Each of the last four is followed by its like at the larger `SIGMAS_PX`."""
+    """The planes. `SMOOTH` to `SLOPE` are each followed by their like at the larger `SIGMAS_PX`."""
 
     GREEN = 0
     """Followed by the same, half a pixel to the right, down, and both."""
@@ -37,9 +37,12 @@ class Channel(IntEnum):
     BLOB = 18
     """The smaller one: high on a dark spot, and near zero on a line."""
     SLOPE = 21
+    CONTEXT = 24
+    """The root of the latest probability blurred by 0.7 px, followed by that at 1.6 and 3.2."""
 
 
-CHANNELS = Channel.SLOPE + len(SIGMAS_PX)
+GATE_CHANNELS = int(Channel.CONTEXT)
+CHANNELS = Channel.CONTEXT + 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +60,11 @@ class Stack:
         return np.asarray(self.planes[Channel.BELIEF])
 
 
-def make_stack(view: View) -> Stack:
+def make_stack(view: View, sharpening: float) -> Stack:
     canvas = Canvas.around(view)
     planes = np.empty((CHANNELS, *canvas.shape), np.uint8)
-    green = contrast(canvas, 1)
-    red = contrast(canvas, 0, green.strength)
+    green = contrast(canvas, 1, sharpening)
+    red = contrast(canvas, 0, unit=green.strength)
     _half_pixel_planes(green.plane, planes[:4])
     planes[Channel.BELIEF] = 0
     smooth = cv2.GaussianBlur(red.plane, (5, 5), 1, dst=red.plane)

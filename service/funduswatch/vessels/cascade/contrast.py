@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.forest.compiled import kernel
+from funduswatch.vessels.cascade.border import RIM_PX, Extension, extend, plan_extension, row_spans
 from funduswatch.vessels.view import View
 
 MARGIN_PX = 24
@@ -15,9 +16,6 @@ MARGIN_PX = 24
 CELL_PX = 8
 """Slow-changing quantities are computed on cells of this size."""
 
-_RIM_PX = 3
-"""The outermost pixels of a field are mixed with the surround, so they are redrawn from inside."""
-_FADE_PX = 10
 _BACKGROUND_SHARE_OF_DIAMETER = 1 / 55
 _DARK_OFFSET = 0.15
 """Added to light of mean 1 before the logarithm, so that noise in shadows is not blown up."""
@@ -36,15 +34,15 @@ class Canvas:
     """The trusted share of each cell."""
     spans: NDArray[np.int64]
     """For each row, the first column of the field and the one after its last."""
+    extension: Extension
 
     @classmethod
     def around(cls, view: View) -> Self:
         inside = _pad(view.inside.view(np.uint8))
-        rim = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * _RIM_PX + 1,) * 2)
-        trusted = cv2.erode(inside, rim)
-        return cls(
-            view, trusted, to_cells(trusted * np.uint8(255)) / np.float32(255), _spans(inside)
-        )
+        rim = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM_PX + 1,) * 2)
+        trusted: Plane = cv2.erode(inside, rim)
+        cells_trusted = to_cells(trusted * np.uint8(255)) / np.float32(255)
+        return cls(view, trusted, cells_trusted, row_spans(inside), plan_extension(trusted))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -84,20 +82,28 @@ class Contrast:
     """For each cell, the usual departure nearby, in log units."""
 
 
-def contrast(canvas: Canvas, colour: int, unit: Plane | None = None) -> Contrast:
-    """Return a colour's contrast, divided by its own strength or else by the cells `unit`."""
+def contrast(
+    canvas: Canvas, colour: int, sharpening: float = 0, unit: Plane | None = None
+) -> Contrast:
+    """Return a colour's contrast, divided by its own strength or else by the cells `unit`.
+
+    `sharpening` is the share of broad shading to take away. Mottled pigment and the choroid differ
+    more from one eye and camera to the next than vessels do, and would otherwise set the strength.
+    """
     light = _pad(cv2.extractChannel(canvas.view.rgb, colour))
     mean = max(cv2.mean(light[::4, ::4], canvas.trusted[::4, ::4])[0], 1)
     table = np.log(np.arange(256, dtype=np.float32) / np.float32(mean) + np.float32(_DARK_OFFSET))
-    plane = cv2.LUT(light, table)
-    sums = _cell_means(plane, canvas.trusted, False)
+    plane: Plane = cv2.LUT(light, table)
+    sums = _cell_means(plane, canvas.trusted, False, CELL_PX)
     background = canvas.local_mean(sums, _BACKGROUND_SHARE_OF_DIAMETER)
     _apply_cells(plane, canvas.widen(-background), False)
+    if sharpening:
+        _apply_cells(plane, _shading(plane, canvas, -sharpening), False)
     if unit is None:
-        departure = _cell_means(plane, canvas.trusted, True)
+        departure = _cell_means(plane, canvas.trusted, True, CELL_PX)
         unit = (canvas.local_mean(departure, 1 / 14) + canvas.mean(departure)) / 2 + 1e-3
     _apply_cells(plane, canvas.widen(1 / unit), True)
-    _extend(plane, canvas.trusted)
+    extend(plane, canvas.extension)
     return Contrast(plane, background, unit)
 
 
@@ -107,40 +113,32 @@ def to_cells(plane: Plane) -> Plane:
     return plane
 
 
+def _shading(plane: Plane, canvas: Canvas, gain: float) -> Plane:
+    """A plane blurred by about 4 px and multiplied by `gain`, as widened cells of 4 px."""
+    cells = _cell_means(plane, canvas.trusted, False, CELL_PX // 2)
+    return canvas.widen(cv2.GaussianBlur(cells, (5, 5), 0.87) * np.float32(gain))
+
+
 def _pad(plane: Plane) -> Plane:
     below, right = (MARGIN_PX + -side % CELL_PX for side in plane.shape)
     return cv2.copyMakeBorder(plane, MARGIN_PX, below, MARGIN_PX, right, cv2.BORDER_CONSTANT)
 
 
 @kernel
-def _spans(inside: Plane) -> NDArray[np.int64]:
-    spans = np.zeros((len(inside), 2), np.int64)
-    for y in range(len(inside)):
-        row = inside[y]
-        first, after = 0, len(row)
-        while first < after and not row[first]:
-            first += 1
-        while after > first and not row[after - 1]:
-            after -= 1
-        spans[y, 0], spans[y, 1] = first, after
-    return spans
-
-
-@kernel
-def _cell_means(plane: Plane, trusted: Plane, absolute: bool) -> Plane:
+def _cell_means(plane: Plane, trusted: Plane, absolute: bool, cell_px: int) -> Plane:
     height, width = plane.shape
-    cells = np.zeros((height // CELL_PX, width // CELL_PX), np.float32)
+    cells = np.zeros((height // cell_px, width // cell_px), np.float32)
     for cell_y in range(len(cells)):
         columns = np.zeros(width, np.float32)
-        for y in range(cell_y * CELL_PX, (cell_y + 1) * CELL_PX):
+        for y in range(cell_y * cell_px, (cell_y + 1) * cell_px):
             row, weights = plane[y], trusted[y]
             for x in range(width):
                 columns[x] += (abs(row[x]) if absolute else row[x]) * np.float32(weights[x])
         for cell_x in range(cells.shape[1]):
             total = np.float32(0)
-            for x in range(CELL_PX):
-                total += columns[cell_x * CELL_PX + x]
-            cells[cell_y, cell_x] = total / CELL_PX**2
+            for x in range(cell_px):
+                total += columns[cell_x * cell_px + x]
+            cells[cell_y, cell_x] = total / cell_px**2
     return cells
 
 
@@ -148,41 +146,9 @@ def _cell_means(plane: Plane, trusted: Plane, absolute: bool) -> Plane:
 def _apply_cells(plane: Plane, widened: Plane, multiply: bool) -> None:
     """Add interpolated cells to a plane, or multiply it by them."""
     for y in range(len(plane)):
-        place = min(max((y + 0.5) / CELL_PX - 0.5, 0), len(widened) - 1)
+        place = min(max((y + 0.5) / (len(plane) // len(widened)) - 0.5, 0), len(widened) - 1)
         upper, lower = widened[int(place)], widened[min(int(place) + 1, len(widened) - 1)]
         row, share = plane[y], np.float32(place - int(place))
         for x in range(len(row)):
             value = upper[x] + share * (lower[x] - upper[x])
             row[x] = row[x] * value if multiply else row[x] + value
-
-
-@kernel
-def _extend(plane: Plane, trusted: Plane) -> None:
-    """Give each untrusted pixel the nearest trusted value towards the middle, fading with distance.
-
-    Vessels then run on past the border, and the border itself leaves no edge.
-    """
-    height, width = plane.shape
-    spans = _spans(trusted)
-    for y in range(height):
-        first, after = spans[y, 0], spans[y, 1]
-        near = spans[max(y - _FADE_PX, 0) : y + _FADE_PX + 1]
-        left, right = near[:, 0].min() - _FADE_PX, 0
-        for span in near:
-            if span[1] > span[0]:
-                right = max(right, span[1] + _FADE_PX)
-        plane[y, :first] = 0
-        plane[y, after:] = 0
-        for start, stop in ((max(left, 0), min(first, right)), (after, min(right, width))):
-            for x in range(start, stop):
-                dy, dx = height / 2 - y, width / 2 - x
-                scale = 1 / (np.sqrt(dx * dx + dy * dy) + 1e-6)
-                dy, dx = dy * scale, dx * scale
-                if not trusted[int(y + 0.5 + _FADE_PX * dy), int(x + 0.5 + _FADE_PX * dx)]:
-                    continue
-                for step in range(1, _FADE_PX + 1):
-                    from_y, from_x = int(y + 0.5 + step * dy), int(x + 0.5 + step * dx)
-                    if trusted[from_y, from_x]:
-                        fade = min(1.0, (_FADE_PX + 1 - step) / (_FADE_PX - _RIM_PX))
-                        plane[y, x] = plane[from_y, from_x] * fade
-                        break

@@ -7,15 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from funduswatch.forest.model import Arrays, Record
+from funduswatch.errors import ModelError
+from funduswatch.forest.model import Arrays, Record, optional_number
 from funduswatch.forest.sweep import MAX_LEAVES
+from funduswatch.vessels.cascade.belief import to_probability
 from funduswatch.vessels.cascade.channels import Stack, make_stack
-from funduswatch.vessels.cascade.stages import Gate, SteeredStage, probability_table
+from funduswatch.vessels.cascade.stages import Gate, SteeredStage
 from funduswatch.vessels.view import View
 
 GATE = "gate"
-
-_PROBABILITIES = probability_table()
+SHARPENING = "sharpening"
 
 _Diameter = Annotated[int, Field(ge=128, le=2048)]
 _Trees = Annotated[int, Field(ge=1, le=2000)]
@@ -27,13 +28,16 @@ class CascadeParameters(Record):
 
     min_diameter_px: _Diameter = 512
     max_diameter_px: _Diameter = 1216
+    sharpening: Annotated[float, Field(ge=0, le=1)] = 0.7
     gate_trees: _Trees = 26
     gate_leaves: _Leaves = 24
-    stages: Annotated[int, Field(ge=0, le=8)] = 5
-    projections: Annotated[int, Field(ge=4, le=128, multiple_of=4)] = 48
-    trees: _Trees = 110
-    leaves: _Leaves = 48
-    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.16
+    stages: Annotated[int, Field(ge=0, le=12)] = 7
+    chessboard: bool = True
+    taps: Annotated[int, Field(ge=16, le=192, multiple_of=2)] = 88
+    projections: Annotated[int, Field(ge=4, le=128, multiple_of=4)] = 32
+    trees: _Trees = 150
+    leaves: _Leaves = 16
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.2
     samples: Annotated[int, Field(ge=1000, le=2_500_000)] = 2_500_000
     lessons: Annotated[int, Field(ge=1)] = 520
     augmented_share: Annotated[float, Field(ge=0, le=1)] = 0.65
@@ -52,6 +56,9 @@ class Cascade:
 
     def __init__(self, parameters: CascadeParameters, arrays: Arrays) -> None:
         self._parameters = parameters
+        self._sharpening = optional_number(arrays, SHARPENING)
+        if not 0 <= self._sharpening <= 1:
+            raise ModelError("The model is damaged: its sharpening is not between 0 and 1.")
         self._gate = Gate.from_arrays(arrays, GATE)
         self._stages = [
             SteeredStage.from_arrays(arrays, stage_name(index))
@@ -69,10 +76,10 @@ class Cascade:
             stage.apply(stack)
 
     def probability(self, view: View) -> NDArray[np.uint8]:
-        stack = make_stack(view)
+        stack = make_stack(view, self._sharpening)
         self.apply(stack)
-        probability = cv2.LUT(stack.canvas.crop(stack.belief), _PROBABILITIES)
+        probability = to_probability(stack.canvas.crop(stack.belief))
         # Enlarging smooths an answer. One that is already of the image's size needs the like.
         if view.field.diameter_px < 1.2 * view.diameter_px:
-            probability = cv2.GaussianBlur(probability, (3, 3), 0.5)
-        return np.asarray(probability)
+            cv2.GaussianBlur(probability, (3, 3), 0.5, dst=probability)
+        return probability

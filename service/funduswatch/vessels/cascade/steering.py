@@ -15,6 +15,7 @@ from funduswatch.forest.lanes import (
     store,
 )
 from funduswatch.forest.sweep import TILE, empty_tile
+from funduswatch.vessels.cascade.belief import belief_orientation, spread_belief
 from funduswatch.vessels.cascade.channels import CHANNELS, Channel, Stack, squeeze
 
 ANGLES = 32
@@ -55,8 +56,14 @@ class Projections(NamedTuple):
     gains: NDArray[np.float32]
 
 
-def lay_grid(stack: Stack, taps: NDArray[np.float32]) -> Grid:
-    """Place `taps`, rows of (channel, along, across) in pixels, at every angle."""
+def lay_grid(stack: Stack, taps: NDArray[np.float32], follows_belief: bool) -> Grid:
+    """Place `taps`, rows of (channel, along, across) in pixels, at every angle.
+
+    The grid is turned to the picture's own lines, or else to the vessels found so far.
+    """
+    levels = max(int(taps[:, 0].max()) + 1 - Channel.CONTEXT, int(follows_belief))
+    if levels:
+        spread_belief(stack, levels)
     height, width = stack.canvas.shape
     offsets = _offsets(taps, height, width)
     furthest = np.full(CHANNELS, -1, np.int32)
@@ -65,7 +72,7 @@ def lay_grid(stack: Stack, taps: NDArray[np.float32]) -> Grid:
     fronts = (np.arange(CHANNELS, dtype=np.int32) * height + furthest + 4) * width
     return Grid(
         stack.planes.ravel(),
-        stack.orientation,
+        belief_orientation(stack) if follows_belief else stack.orientation,
         width,
         _offsets(_PROBES, height, width)[::4].copy(),
         offsets,

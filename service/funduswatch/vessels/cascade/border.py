@@ -1,0 +1,79 @@
+"""Continue a picture past the border of its field, so that the border leaves no edge."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from funduswatch.forest.compiled import kernel
+
+RIM_PX = 3
+"""The outermost pixels of a field are mixed with the surround, so they are redrawn from inside."""
+_FADE_PX = 10
+
+
+class Extension(NamedTuple):
+    """Each pixel just outside takes the nearest value towards the middle, fading with distance."""
+
+    spans: NDArray[np.int64]
+    targets: NDArray[np.int64]
+    sources: NDArray[np.int64]
+    fades: NDArray[np.float64]
+
+
+@kernel
+def row_spans(inside: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """For each row, the first column that is not 0 and the one after the last."""
+    spans = np.zeros((len(inside), 2), np.int64)
+    for y in range(len(inside)):
+        row = inside[y]
+        first, after = 0, len(row)
+        while first < after and not row[first]:
+            first += 1
+        while after > first and not row[after - 1]:
+            after -= 1
+        spans[y, 0], spans[y, 1] = first, after
+    return spans
+
+
+@kernel
+def plan_extension(trusted: NDArray[np.uint8]) -> Extension:
+    height, width = trusted.shape
+    spans = row_spans(trusted)
+    room = trusted.size - (spans[:, 1] - spans[:, 0]).sum()
+    targets, sources, fades = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+    count = 0
+    for y in range(height):
+        first, after = spans[y, 0], spans[y, 1]
+        near = spans[max(y - _FADE_PX, 0) : y + _FADE_PX + 1]
+        left, right = near[:, 0].min() - _FADE_PX, 0
+        for span in near:
+            if span[1] > span[0]:
+                right = max(right, span[1] + _FADE_PX)
+        for start, stop in ((max(left, 0), min(first, right)), (after, min(right, width))):
+            for x in range(start, stop):
+                dy, dx = height / 2 - y, width / 2 - x
+                scale = 1 / (np.sqrt(dx * dx + dy * dy) + 1e-6)
+                dy, dx = dy * scale, dx * scale
+                if not trusted[int(y + 0.5 + _FADE_PX * dy), int(x + 0.5 + _FADE_PX * dx)]:
+                    continue
+                for step in range(1, _FADE_PX + 1):
+                    from_y, from_x = int(y + 0.5 + step * dy), int(x + 0.5 + step * dx)
+                    if trusted[from_y, from_x]:
+                        targets[count], sources[count] = y * width + x, from_y * width + from_x
+                        fades[count] = min(1.0, (_FADE_PX + 1 - step) / (_FADE_PX - RIM_PX))
+                        count += 1
+                        break
+    return Extension(spans, targets[:count].copy(), sources[:count].copy(), fades[:count].copy())
+
+
+@kernel
+def extend(plane: NDArray[np.float32], extension: Extension) -> None:
+    """Redraw all that lies outside the trusted pixels: vessels run on a little, and then 0."""
+    spans, targets, sources, fades = extension
+    for y in range(len(plane)):
+        plane[y, : spans[y, 0]] = 0
+        plane[y, spans[y, 1] :] = 0
+    values = plane.ravel()
+    for i in range(len(targets)):
+        values[targets[i]] = values[sources[i]] * fades[i]
