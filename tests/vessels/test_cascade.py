@@ -85,9 +85,8 @@ def test_context_is_the_root_of_the_blurred_probability(levels):
         weights = np.zeros(2 * 2**level + 1)
         weights[:: 2**level] = 0.25, 0.5, 0.25
         blurred = ndimage.convolve(blurred, np.outer(weights, weights))
-        # Taps reach almost to the canvas's edge, where the belief is 0 for real.
-        found = stack.planes[Channel.CONTEXT + level]
-        np.testing.assert_allclose(found[8:-8, 8:-8], 254 * np.sqrt(blurred[8:-8, 8:-8]), atol=2)
+        found = (stack.planes[Channel.CONTEXT + level] / 254) ** 2
+        np.testing.assert_allclose(found[8:-8, 8:-8], blurred[8:-8, 8:-8], atol=0.02)
 
 
 @pytest.mark.parametrize("levels", [1, 2, 3])

@@ -33,7 +33,7 @@ def to_probability(belief: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 def spread_belief(stack: Stack, levels: int) -> None:
     """Bring the first `levels` context planes up to date with the belief."""
-    _spread(to_probability(stack.belief), stack.planes[Channel.CONTEXT :][:levels])
+    _spread(stack.belief, stack.planes[Channel.CONTEXT :][:levels])
 
 
 def belief_orientation(stack: Stack) -> NDArray[np.float32]:
@@ -60,21 +60,23 @@ def to_beliefs(score: NDArray[np.float32], beliefs: NDArray[np.uint8]) -> None:
 
 
 @kernel
-def _spread(probability: Plane, out: Plane) -> None:
+def _spread(belief: Plane, out: Plane) -> None:
     """Blur by [1 2 1] again and again, with its taps twice as far apart each time.
 
     Rows pass through all levels together, each level some rows behind the last, so that only a
     ring of recent rows is held. The square root gives faint vessels most of a byte's range.
     """
-    u16 = np.uint16
-    height, width = probability.shape
+    u16, f32 = np.uint16, np.float32
+    height, width = belief.shape
     ring, pad = 2 ** (len(out) + 1), 2 ** len(out)
     recent = np.zeros((len(out) + 1, ring, width), np.uint16)
     column_sums = np.zeros(width + 2 * pad, np.uint16)
     for newest in range(height + pad):
-        source, row = probability[min(newest, height - 1)], recent[0, newest % ring]
+        source, row = belief[min(newest, height - 1)], recent[0, newest % ring]
         for x in range(width):
-            row[x] = u16(source[x]) * u16(_SURE // 255)
+            # This cubic is within about 0.01 of the belief's probability, and beats a table.
+            share = f32(source[x]) * f32(1 / 254)
+            row[x] = u16(share * share * (f32(3 * _SURE) - f32(2 * _SURE) * share))
         for level in range(len(out)):
             step = 2**level
             y = newest - (2 * step - 1)
@@ -89,7 +91,7 @@ def _spread(probability: Plane, out: Plane) -> None:
             for x in range(width):
                 blurred[x] = u16(left[x] + sums[x] + sums[x] + right[x]) >> u16(4)
             for x in range(width):
-                levels[x] = np.uint8(np.sqrt(np.float32(blurred[x]) * np.float32(254**2 / _SURE)))
+                levels[x] = np.uint8(np.sqrt(f32(blurred[x]) * f32(254**2 / _SURE)))
 
 
 @kernel

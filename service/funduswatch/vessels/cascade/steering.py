@@ -121,11 +121,16 @@ def sample_batch(grid: Grid, pixels: NDArray[np.int32], samples: NDArray[np.int3
     data, orientation, width, probes, offsets, fronts = grid
     u64 = np.uint64
     poses = np.empty(BATCH, np.uint32)
+    cosines, sines = np.empty(BATCH, np.float32), np.empty(BATCH, np.float32)
     for i in range(len(pixels)):
         at = pixels[i]
         y = np.uint32(at) // np.uint32(width)
         row, column = u64(y >> 1), u64((at - y * width) >> 1)
-        angle = u64(_angle(orientation[0, row, column], orientation[1, row, column]))
+        cosines[i], sines[i] = orientation[0, row, column], orientation[1, row, column]
+    for i in range(len(pixels)):  # A loop of its own, so that it is vectorised.
+        poses[i] = _angle(cosines[i], sines[i])
+    for i in range(len(pixels)):
+        at, angle = pixels[i], u64(poses[i])
         side = data[u64(at + probes[angle, 0])] > data[u64(at + probes[angle, 1])]
         end = data[u64(at + probes[angle, 2])] > data[u64(at + probes[angle, 3])]
         poses[i] = angle * u64(4) + u64(side) + u64(2) * u64(end)
