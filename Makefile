@@ -28,18 +28,17 @@ wheel: $(READY)
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
 
 # Refits the shipped models on the openly licensed training rows of DATA/manifest.csv, into
-# build/models. A released version never changes: ship a refit under a new VERSION.
-VERSION ?= 1
+# build/models. A released version never changes: ship a refit under a new number.
 MODELS := service/funduswatch/vessels/models
 TRAIN = $(BIN)/funduswatch train --manifest $(DATA)/manifest.csv --credits $(MODELS)/credits.toml \
-	--dataset hrf --dataset chase --dataset fives --version $(VERSION) \
-	--method $(1) --name $(1) --out build/models/$(1)@$(VERSION).fwm
+	--dataset hrf --dataset chase --dataset fives --version $(2) \
+	--method $(1) --name $(1) --out build/models/$(1)@$(2).fwm
 
 models: $(READY)
 	@test -n "$(DATA)" || { echo "Name the folder of the data sets: make models DATA=FOLDER"; exit 1; }
-	$(call TRAIN,cascade) --set emphasis=hrf
-	$(call TRAIN,icf)
-	$(call TRAIN,gabor)
+	$(call TRAIN,cascade,2) --set emphasis=hrf
+	$(call TRAIN,icf,1)
+	$(call TRAIN,gabor,1)
 
 # Pins the newest releases that pyproject.toml allows. Run the tests before committing them.
 constraints:

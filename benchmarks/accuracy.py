@@ -18,8 +18,21 @@ from funduswatch.training.trainer import Recipe, train
 from funduswatch.vessels.catalogue import load_model
 
 DATASETS = ("drive", "stare", "chase", "hrf")
-ONE_CAMERA = {"augmented_share": 0.3, "grey_share": 0, "lessons": 200, "samples": 1_500_000}
-"""Twenty small images of one camera need fewer imitations of others, and fewer samples."""
+ONE_CAMERA = {
+    "min_diameter_px": 1080,
+    "sharpening": 0.7,
+    "taps": 160,
+    "projections": 48,
+    "trees": 220,
+    "lessons": 400,
+    "augmented_share": 1,
+    "grey_share": 0,
+}
+"""Chosen by fitting on half of DRIVE's training images and scoring the other half.
+
+Twenty small images are soon learned by heart, so every lesson is altered. They are also enlarged,
+which places the edges of thin vessels more finely.
+"""
 
 
 def same(array: np.ndarray) -> np.ndarray:

@@ -87,7 +87,7 @@ def train(recipe: Recipe, examples: Sequence[Example], progress: Progress = sile
 def calibrate(
     manifest: Manifest, arrays: Arrays, examples: Sequence[Example], progress: Progress = silent
 ) -> Model:
-    """Give fitted arrays the threshold that does best on `examples`, each data set equal."""
+    """Give fitted arrays the threshold that does best on `examples`, by the data sets' means."""
     draft = read_model(write_model(manifest, arrays))
     goal = str(manifest.parameters.get("threshold_goal", "dice"))
     curves: dict[str, list[Any]] = {}
@@ -97,7 +97,8 @@ def calibrate(
         counts = Counts.of(levels, labelled.vessels, labelled.region)
         curves.setdefault(example.dataset, []).append(getattr(counts, goal))
     means = {dataset: np.mean(rows, axis=0) for dataset, rows in curves.items()}
-    level = int(np.mean(list(means.values()), axis=0)[:255].argmax())
+    weights = [1 + (name == manifest.parameters.get("emphasis")) for name in means]
+    level = int(np.average(list(means.values()), axis=0, weights=weights)[:255].argmax())
     chosen = {
         "threshold": round((level + 0.5) / 255, 4),
         "scores": {f"training_{goal}.{name}": round(row[level], 4) for name, row in means.items()},

@@ -89,11 +89,11 @@ def _fit_stage(
         parameters.sharpening,
         rng,
     )
-    # The first stage sees twice as many pixels as the next, so it has half the trees.
+    # The first stage sees twice as many pixels as the next, so it has half the taps and trees.
     divisor = 1 if index else 2
     steps = iter(progress(("taps", "projections", "trees"), f"Fitting {name}"))
     next(steps)
-    kept = choose_taps(samples, labels, parameters.taps, rng)
+    kept = choose_taps(samples, labels, parameters.taps // divisor, rng)
     taps, samples = taps[kept], samples.take(kept, axis=1)
     next(steps)
     stage: Arrays = {

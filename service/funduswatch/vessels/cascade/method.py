@@ -28,19 +28,19 @@ class CascadeParameters(Record):
 
     min_diameter_px: _Diameter = 512
     max_diameter_px: _Diameter = 1216
-    sharpening: Annotated[float, Field(ge=0, le=1)] = 0.7
+    sharpening: Annotated[float, Field(ge=0, le=1)] = 0.5
     gate_trees: _Trees = 26
     gate_leaves: _Leaves = 24
-    stages: Annotated[int, Field(ge=0, le=12)] = 7
+    stages: Annotated[int, Field(ge=0, le=12)] = 6
     chessboard: bool = True
-    taps: Annotated[int, Field(ge=16, le=192, multiple_of=2)] = 88
+    taps: Annotated[int, Field(ge=32, le=192, multiple_of=4)] = 128
     projections: Annotated[int, Field(ge=4, le=128, multiple_of=4)] = 32
-    trees: _Trees = 150
+    trees: _Trees = 160
     leaves: _Leaves = 16
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.2
     samples: Annotated[int, Field(ge=1000, le=2_500_000)] = 2_500_000
-    lessons: Annotated[int, Field(ge=1)] = 520
-    augmented_share: Annotated[float, Field(ge=0, le=1)] = 0.65
+    lessons: Annotated[int, Field(ge=1)] = 700
+    augmented_share: Annotated[float, Field(ge=0, le=1)] = 0.6
     grey_share: Annotated[float, Field(ge=0, le=1)] = 0.15
     emphasis: str = ""
 
