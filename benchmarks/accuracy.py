@@ -26,6 +26,8 @@ ONE_CAMERA = {
     "trees": 220,
     "lessons": 400,
     "augmented_share": 1,
+    "zoomed_share": 0.6,
+    "jpeg_share": 1,
     "grey_share": 0,
 }
 """Chosen by fitting on half of DRIVE's training images and scoring the other half.

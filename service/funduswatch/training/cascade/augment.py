@@ -49,12 +49,13 @@ def another_camera(rgb: Picture, inside: NDArray[np.bool_], rng: Rng) -> Picture
     rgb = cv2.convertScaleAbs(cv2.max(cv2.transform(light, np.diag(exposure)), 0))
     pivot = np.minimum(mean * exposure, 200)
     curve = pivot * (np.arange(256)[:, None] / pivot) ** np.exp(rng.uniform(-0.4, 0.4))
-    rgb = cv2.LUT(rgb, np.rint(curve.clip(0, 255)).astype(np.uint8)[None])
-    if rng.random() < (0.6 if len(rgb) < 800 else 0.35):  # JPEG harms a small picture most.
-        quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(65, 96))]
-        stream = cv2.imencode(".jpg", rgb[..., ::-1], quality)[1]
-        rgb = np.asarray(cv2.imdecode(stream, cv2.IMREAD_COLOR_RGB))
-    return rgb
+    return np.asarray(cv2.LUT(rgb, np.rint(curve.clip(0, 255)).astype(np.uint8)[None]))
+
+
+def as_jpeg(rgb: Picture, rng: Rng) -> Picture:
+    quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(68, 94))]
+    stream = cv2.imencode(".jpg", rgb[..., ::-1], quality)[1]
+    return np.asarray(cv2.imdecode(stream, cv2.IMREAD_COLOR_RGB))
 
 
 def _soft_border(inside: NDArray[np.bool_], rng: Rng) -> Picture:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from skimage.morphology import skeletonize
 
-from funduswatch.training.cascade.augment import another_camera
+from funduswatch.training.cascade.augment import another_camera, as_jpeg
 from funduswatch.training.examples import Example
 from funduswatch.training.labelled import Labelled, load
 from funduswatch.training.progress import Progress
@@ -18,6 +18,8 @@ from funduswatch.vessels.view import View, make_view, resize
 
 UNKNOWN = 2
 
+_SHRUNK_SHARE = 0.45
+"""How many lessons imitate a camera of fewer pixels."""
 _ZOOMS = (0.85, 1.25)
 """Cameras' fields span different angles, which makes the same vessel wider or narrower."""
 _COARSE_PX, _FINE_PX = 540, 900
@@ -82,15 +84,18 @@ def make_source(labelled: Labelled, parameters: CascadeParameters) -> Source:
 def make_lesson(source: Source, parameters: CascadeParameters, rng: np.random.Generator) -> Lesson:
     smallest = min(parameters.min_diameter_px, parameters.max_diameter_px)
     diameter_px = min(max(source.view.diameter_px, smallest), parameters.max_diameter_px)
-    if rng.random() < 0.55:
+    if rng.random() < _SHRUNK_SHARE:
         diameter_px = _log_uniform(smallest, diameter_px, rng)
-    zoom = _log_uniform(*_ZOOMS, rng) if rng.random() < 0.6 else 1
+    zoom = _log_uniform(*_ZOOMS, rng) if rng.random() < parameters.zoomed_share else 1
     scale = zoom * diameter_px / source.view.diameter_px
     shape = round(source.vessels.shape[0] * scale), round(source.vessels.shape[1] * scale)
     field = source.view.field
     rgb, inside = resize(source.view.rgb, shape), field.mask_at(shape, field.box)
     if rng.random() < parameters.augmented_share:
         rgb = another_camera(rgb, inside, rng)
+    # A large picture is shrunk before it is worked on, which averages JPEG's faults away.
+    if rng.random() < parameters.jpeg_share * (1 if diameter_px < _FINE_PX else 0.2):
+        rgb = as_jpeg(rgb, rng)
     if rng.random() < parameters.grey_share:
         rgb = np.asarray(cv2.merge([rgb[..., 1]] * 3))
     coverage = resize(source.vessels, shape)

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from funduswatch.forest.model import Arrays
 from funduswatch.vessels.cascade.steering import PLAIN_FEATURES
 
-_BATCH_SIZES = (512, 512, 512, 512, 1024, 1024, 2048, 2048, 4096, 4096, 8192, 16384)
+_BATCH_SIZES = (*[512] * 6, *[1024] * 4, *[2048] * 3, *[4096] * 3, 8192, 16384)
 """One for each pass. Larger batches calm the steps as a falling learning rate would."""
 _TRIAL_BATCH_SIZES = (512, 512, 1024, 4096)
 _TRIAL_SAMPLES = 800_000

@@ -34,13 +34,15 @@ class CascadeParameters(Record):
     stages: Annotated[int, Field(ge=0, le=12)] = 6
     chessboard: bool = True
     taps: Annotated[int, Field(ge=32, le=192, multiple_of=4)] = 128
-    projections: Annotated[int, Field(ge=4, le=128, multiple_of=4)] = 32
+    projections: Annotated[int, Field(ge=4, le=128, multiple_of=4)] = 40
     trees: _Trees = 160
     leaves: _Leaves = 16
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.2
     samples: Annotated[int, Field(ge=1000, le=2_500_000)] = 2_500_000
     lessons: Annotated[int, Field(ge=1)] = 700
-    augmented_share: Annotated[float, Field(ge=0, le=1)] = 0.6
+    augmented_share: Annotated[float, Field(ge=0, le=1)] = 0.55
+    zoomed_share: Annotated[float, Field(ge=0, le=1)] = 0.35
+    jpeg_share: Annotated[float, Field(ge=0, le=1)] = 0.65
     grey_share: Annotated[float, Field(ge=0, le=1)] = 0.15
     emphasis: str = ""
 
