@@ -87,6 +87,23 @@ def test_a_wrong_setting_is_named_and_nothing_is_written(manifest, tmp_path, arg
     assert not (tmp_path / "m").exists()
 
 
+def test_a_cascade_too_large_for_memory_is_refused(manifest, tmp_path):
+    result = run(
+        "train", "--out", tmp_path / "m", "--manifest", manifest, "--set", "projections=96"
+    )
+    assert result.exit_code == 1
+    assert "samples=1785714 or fewer" in result.stderr
+
+
+def test_a_cascade_can_score_every_pixel_in_each_stage(manifest, tmp_path):
+    squares = {}
+    for name in ("true", "false"):
+        train("cascade", tmp_path / name, "--manifest", manifest, "--set", f"chessboard={name}")
+        arrays = load_model(tmp_path / name).arrays
+        squares[name] = [arrays[f"stage{number}.squares"].item() for number in (1, 2)]
+    assert squares == {"true": [1, 2], "false": [0, 0]}
+
+
 def test_a_model_file_is_never_overwritten(manifest, model):
     assert "exists already" in train("gabor", model, "--manifest", manifest).stderr
     assert load_model(model).manifest.method == "icf"

@@ -66,6 +66,11 @@ def test_the_grid_lies_along_the_vessel(degrees, follows_belief):
     assert max(ahead, behind) + 80 < min(left, right)
 
 
+def test_an_odd_number_of_taps_is_refused():
+    with pytest.raises(ValueError, match="pairs"):
+        lay_grid(stack_of(photograph(150)), np.zeros((17, 3), np.float32), False)
+
+
 def test_sharpening_favours_a_thin_line_over_a_broad_shadow():
     rgb = shaded(lambda x, _: 0.2 * np.exp(-(x**2) / 2) + 0.2 * np.exp(-((x - 80) ** 2) / 60))
     stack, ratios = stack_of(rgb), []

@@ -26,11 +26,18 @@ from funduswatch.vessels.cascade.method import (
     stage_name,
 )
 from funduswatch.vessels.cascade.stages import read_projections
-from funduswatch.vessels.cascade.steering import lay_grid, project_matrix, sample_matrix
+from funduswatch.vessels.cascade.steering import (
+    PLAIN_FEATURES,
+    lay_grid,
+    project_matrix,
+    sample_matrix,
+)
 
 _DOUBTS = ((0.025, 0.98), (0.05, 0.96), (0.08, 0.94), (0.1, 0.92), (0.15, 0.85))
 """The probabilities between which each stage looks again. Later stages repeat the last."""
 _GATE_LEARNING_RATE = 0.3
+_MAX_MATRIX_CELLS = 200_000_000
+"""Samples times features. Boosting holds ten bytes of each, and a fit stays under 4 GiB."""
 
 _Read = Callable[[Stack, NDArray[np.int32]], NDArray[np.uint8]]
 
@@ -40,6 +47,12 @@ def fit(
 ) -> Arrays:
     if parameters.emphasis not in ("", *(example.dataset for example in examples)):
         raise RefusedError(f"emphasis names {parameters.emphasis!r}, which is no data set here.")
+    most = _MAX_MATRIX_CELLS // (PLAIN_FEATURES + parameters.projections)
+    if parameters.samples > most:
+        raise RefusedError(
+            f"{parameters.samples} samples of {parameters.projections} projections need more than "
+            f"4 GiB. Set samples={most} or fewer."
+        )
     rng = np.random.default_rng(seed)
 
     def lessons(name: str) -> Iterator[tuple[Lesson, float]]:

@@ -25,7 +25,14 @@ _QUADRANTS: dict[int, dict[float, list[float]]] = {
     Channel.SLOPE: {0: [0, 2, 4], 4: [0, 2]},
     Channel.SLOPE + 2: {0: [0]},
     Channel.CONTEXT: {0: [0, 1, 2, 4], 2.5: [0, 1, 2], 3: [3], 4.5: [0]},
-    Channel.CONTEXT + 1: {0: [7, 11], 5: [2, 4], 7: [0, 3, 6], 12: [0, 3], 15: [2], 20: [0, 3, 6]},
+    Channel.CONTEXT + 1: {
+        0: [0, 7, 11],
+        5: [2, 4],
+        7: [0, 3, 6],
+        12: [0, 3],
+        15: [2],
+        20: [0, 3, 6],
+    },
     Channel.CONTEXT + 2: {0: [0, 9, 20], 9: [9], 20: [0]},
 }
 """For each plane, {distance along the vessel: distances across}, to be mirrored both ways."""

@@ -61,6 +61,8 @@ def lay_grid(stack: Stack, taps: NDArray[np.float32], follows_belief: bool) -> G
 
     The grid is turned to the picture's own lines, or else to the vessels found so far.
     """
+    if len(taps) % 2:
+        raise ValueError("Taps are read in pairs, so their number must be even.")
     levels = max(int(taps[:, 0].max()) + 1 - Channel.CONTEXT, int(follows_belief))
     if levels:
         spread_belief(stack, levels)
