@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 import funduswatch
+from funduswatch.training.cascade.augment import as_jpeg
 from funduswatch.training.evaluation import FIELD, evaluate, means
 from funduswatch.training.examples import read_manifest
 from funduswatch.training.labelled import load
@@ -41,11 +42,6 @@ def same(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def as_jpeg(rgb: np.ndarray) -> np.ndarray:
-    stream = cv2.imencode(".jpg", rgb[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1]
-    return cv2.imdecode(stream, cv2.IMREAD_COLOR_RGB)
-
-
 def turned(array: np.ndarray) -> np.ndarray:
     """By 30°, on a canvas that holds all of the field."""
     height, width = array.shape[:2]
@@ -62,7 +58,7 @@ CHANGES = {
     "Turned 90°": (np.rot90, np.rot90),
     "Turned 30°": (turned, turned),
     "Mirrored": (np.fliplr, np.fliplr),
-    "JPEG quality 85": (as_jpeg, same),
+    "JPEG quality 85": (lambda rgb: as_jpeg(rgb, 85), same),
     "Half the exposure": (lambda rgb: rgb // 2, same),
     "Green channel alone": (lambda rgb: rgb[..., 1], same),
 }

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from funduswatch.measures.values import Flag
+from funduswatch.training.cascade.augment import as_jpeg
 from funduswatch.vessels.field import Field
 
 
@@ -44,10 +45,7 @@ def _spoil(rgb: np.ndarray, field: Field) -> Iterator[tuple[Flag, str, np.ndarra
     for sigma in (8, 20):
         yield Flag.BLURRED_OR_HAZY, f"noise {sigma}", rgb + sigma * noise
     for quality in (20, 8):
-        _, data = cv2.imencode(
-            ".jpg", rgb[..., ::-1].astype(np.uint8), [cv2.IMWRITE_JPEG_QUALITY, quality]
-        )
-        yield Flag.BLURRED_OR_HAZY, f"JPEG {quality}", cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)
+        yield Flag.BLURRED_OR_HAZY, f"JPEG {quality}", as_jpeg(rgb.astype(np.uint8), quality)
     for offset in (100, 160):
         yield Flag.OVER_EXPOSED, f"lifted by {offset}", rgb + offset * inside
     yield Flag.TOO_DARK, "gamma 3", 255 * (rgb / 255) ** 3

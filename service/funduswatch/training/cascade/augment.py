@@ -52,9 +52,8 @@ def another_camera(rgb: Picture, inside: NDArray[np.bool_], rng: Rng) -> Picture
     return np.asarray(cv2.LUT(rgb, np.rint(curve.clip(0, 255)).astype(np.uint8)[None]))
 
 
-def as_jpeg(rgb: Picture, rng: Rng) -> Picture:
-    quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(68, 94))]
-    stream = cv2.imencode(".jpg", rgb[..., ::-1], quality)[1]
+def as_jpeg(rgb: Picture, quality: int) -> Picture:
+    stream = cv2.imencode(".jpg", rgb[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
     return np.asarray(cv2.imdecode(stream, cv2.IMREAD_COLOR_RGB))
 
 

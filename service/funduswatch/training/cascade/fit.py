@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier
+from threadpoolctl import threadpool_limits
 
 from funduswatch.errors import RefusedError
 from funduswatch.forest.convert import from_boosted_forest
@@ -106,15 +107,18 @@ def _fit_stage(
     divisor = 1 if index else 2
     steps = iter(progress(("taps", "projections", "trees"), f"Fitting {name}"))
     next(steps)
-    kept = choose_taps(samples, labels, parameters.taps // divisor, rng)
-    taps, samples = taps[kept], samples.take(kept, axis=1)
-    next(steps)
+    # One thread gives the same sums on every run, and is as quick for matrices this small.
+    with threadpool_limits(1):
+        kept = choose_taps(samples, labels, parameters.taps // divisor, rng)
+        taps, samples = taps[kept], samples.take(kept, axis=1)
+        next(steps)
+        projections = learn_projections(samples, labels, parameters.projections, rng)
     stage: Arrays = {
         "doubt": np.array([low, high], np.uint8),
         "squares": np.array([squares], np.float32),
         "taps": taps,
         "follows_belief": np.array([follows_belief], np.float32),
-        **learn_projections(samples, labels, parameters.projections, rng),
+        **projections,
     }
     arrays = {f"{name}.{key}": array for key, array in stage.items()}
     next(steps)

@@ -32,8 +32,7 @@ def add_choroid(light: NDArray[np.float32], rng: np.random.Generator) -> None:
     for _ in range(rng.integers(1, 4)):
         # The contours of noise wind like vessels, and stretching the noise makes them run together.
         knots = (rng.uniform(14, 40) * rng.uniform(0.4, 1, 2)).astype(int)
-        values = rng.standard_normal(knots, np.float32)
-        level = cv2.resize(values, (side, side), interpolation=cv2.INTER_CUBIC)
+        level = _noise(side, knots, rng)
         distance = np.abs(level) / (np.hypot(*np.gradient(level)) + 0.01)
         bands += np.clip(rng.uniform(1.2, 3.5) - distance, 0, 1)
     bands = cv2.GaussianBlur(np.minimum(bands, 1.3), (0, 0), rng.uniform(0.9, 2))
@@ -73,8 +72,8 @@ def _speckles(radius_px: float, unit_px: float, rng: np.random.Generator) -> NDA
     return np.asarray(np.clip((spots + cluster - rng.uniform(0.6, 1.6)) * 1.5, 0, 1) * cluster)
 
 
-def _noise(side: int, knots: int, rng: np.random.Generator) -> NDArray[Any]:
-    values = rng.standard_normal((knots, knots), np.float32)
+def _noise(side: int, knots: int | NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
+    values = rng.standard_normal(np.broadcast_to(knots, 2), np.float32)
     return cv2.resize(values, (side, side), interpolation=cv2.INTER_CUBIC)
 
 

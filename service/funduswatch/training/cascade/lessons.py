@@ -95,7 +95,7 @@ def make_lesson(source: Source, parameters: CascadeParameters, rng: np.random.Ge
         rgb = another_camera(rgb, inside, rng)
     # A large picture is shrunk before it is worked on, which averages JPEG's faults away.
     if rng.random() < parameters.jpeg_share * (1 if diameter_px < _FINE_PX else 0.2):
-        rgb = as_jpeg(rgb, rng)
+        rgb = as_jpeg(rgb, int(rng.integers(68, 94)))
     if rng.random() < parameters.grey_share:
         rgb = np.asarray(cv2.merge([rgb[..., 1]] * 3))
     coverage = resize(source.vessels, shape)

@@ -8,7 +8,6 @@ thrown away: the model holds only the filters and the trees.
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.neural_network import MLPClassifier
-from threadpoolctl import threadpool_limits
 
 from funduswatch.forest.model import Arrays
 from funduswatch.vessels.cascade.steering import PLAIN_FEATURES
@@ -24,8 +23,6 @@ _Samples = NDArray[np.uint8]
 _Labels = NDArray[np.bool_]
 
 
-# One thread gives the same sums on every run, and is as quick for matrices this small.
-@threadpool_limits.wrap(1)  # type: ignore[untyped-decorator]
 def choose_taps(
     samples: _Samples, labels: _Labels, count: int, rng: np.random.Generator
 ) -> NDArray[np.intp]:
@@ -52,7 +49,6 @@ def choose_taps(
     return kept
 
 
-@threadpool_limits.wrap(1)  # type: ignore[untyped-decorator]
 def learn_projections(
     samples: _Samples, labels: _Labels, count: int, rng: np.random.Generator
 ) -> Arrays:

@@ -31,7 +31,7 @@ class CascadeParameters(Record):
     sharpening: Annotated[float, Field(ge=0, le=1)] = 0.5
     gate_trees: _Trees = 26
     gate_leaves: _Leaves = 24
-    stages: Annotated[int, Field(ge=0, le=12)] = 6
+    stages: Annotated[int, Field(ge=0, le=8)] = 6
     chessboard: bool = True
     taps: Annotated[int, Field(ge=32, le=192, multiple_of=4)] = 128
     projections: Annotated[int, Field(ge=4, le=128, multiple_of=4)] = 40
