@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.errors import ImageRefusedError
-from funduswatch.imaging.dicom.facts import DicomFacts, DicomRefusedError, read_facts
+from funduswatch.imaging.dicom.facts import DicomFacts, DicomRefusedError, facts_of
 from funduswatch.imaging.limits import check_dimensions, check_file_size
-from funduswatch.imaging.raster import Raster
+from funduswatch.imaging.raster import Raster, as_refusal
 from funduswatch.imaging.sniff import sniff
 from funduswatch.imaging.unfinished import has_unwritten_part
 from funduswatch.reasons import Reason
@@ -51,14 +51,11 @@ class Picture:
 def decode_image(data: bytes) -> Picture:
     """Decode a whole, single picture by its content. Raises `ImageRefusedError` otherwise."""
     name, raster = read_raster(data)
-    dicom = None if raster.header is None else read_facts(raster.header)
+    dicom = None if raster.header is None else facts_of(raster.header)
     if raster.frame_count > 1:
-        raise ImageRefusedError(Reason.MULTI_FRAME, f"{raster.frame_count} or more")
+        raise DicomRefusedError(Reason.MULTI_FRAME, f"{raster.frame_count} or more", dicom)
     if raster.unguarded is not None and has_unwritten_part(raster.unguarded):
-        detail = "its last part is still zeros"
-        if dicom:
-            raise DicomRefusedError(Reason.INCOMPLETE, detail, dicom)
-        raise ImageRefusedError(Reason.INCOMPLETE, detail)
+        raise DicomRefusedError(Reason.INCOMPLETE, "its last part is still zeros", dicom)
     return _picture(name, raster, dicom)
 
 
@@ -90,9 +87,7 @@ def read_raster(data: bytes) -> tuple[str, Raster]:
     except (ImageRefusedError, MemoryError, ImportError):
         raise
     except Exception as error:
-        # Each codec has errors of its own for bad data. Their text can quote the file.
-        reason = Reason.INCOMPLETE if data.endswith(bytes(512)) else Reason.DAMAGED
-        raise ImageRefusedError(reason, f"the {name} cannot be decoded") from error
+        raise as_refusal(error, name, data) from error
 
 
 def _refuse_unread(name: str | None, data: bytes) -> ImageRefusedError:

@@ -7,6 +7,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from funduswatch.errors import ImageRefusedError
+from funduswatch.reasons import Reason
+
 if TYPE_CHECKING:
     from pydicom import Dataset
 
@@ -61,6 +64,17 @@ class Raster:
         if self.is_grey:
             pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
         return np.ascontiguousarray(pixels)
+
+
+def as_refusal(error: Exception, format_name: str, data: bytes) -> ImageRefusedError:
+    """The refusal for an error that came from reading `data`, a whole file.
+
+    Each codec has errors of its own for bad data. Their text can quote the file, so it is left out.
+    """
+    if isinstance(error, ImageRefusedError):
+        return error
+    reason = Reason.INCOMPLETE if data.endswith(bytes(512)) else Reason.DAMAGED
+    return ImageRefusedError(reason, f"the {format_name} cannot be decoded")
 
 
 def _to_eight_bits(samples: Samples, peak: int) -> Samples:

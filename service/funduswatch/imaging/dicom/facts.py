@@ -45,7 +45,7 @@ def values(header: "Dataset", keyword: str) -> list[Any]:
     try:
         with warnings.catch_warnings(action="ignore"):
             element = header[keyword]
-    except (KeyError, ValueError, TypeError, OSError, NotImplementedError):
+    except Exception:  # pydicom converts a value on first use, with errors of many kinds.
         return []
     if element.is_empty:
         return []
@@ -63,7 +63,7 @@ def numbers(header: "Dataset", keyword: str) -> list[float]:
         return []
 
 
-def read_facts(header: "Dataset") -> DicomFacts:
+def facts_of(header: "Dataset") -> DicomFacts:
     described = " ".join(text(header, key) or "" for key in ("ImageType", "SeriesDescription"))
     return DicomFacts(
         patient_id=text(header, "PatientID"),

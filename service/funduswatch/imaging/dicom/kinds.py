@@ -9,7 +9,7 @@ import re
 from pydicom import Dataset, uid
 
 from funduswatch.errors import ImageRefusedError
-from funduswatch.imaging.dicom.facts import numbers, read_facts, text, values
+from funduswatch.imaging.dicom.facts import facts_of, numbers, text, values
 from funduswatch.reasons import Reason
 
 OUR_MANUFACTURER = "funduswatch"
@@ -70,7 +70,7 @@ def _other_eye_imaging(header: Dataset) -> str | None:
         return kind
     # One series can hold several kinds, so what follows counts only against a grey picture.
     is_grey = (text(header, "PhotometricInterpretation") or "").startswith("MONOCHROME")
-    if not is_grey or read_facts(header).is_red_free:
+    if not is_grey or facts_of(header).is_red_free:
         return None
     if values(header, "ContrastBolusAgentSequence") or text(header, "ContrastBolusAgent"):
         return "an angiogram"

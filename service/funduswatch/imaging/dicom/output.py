@@ -16,9 +16,9 @@ from pydicom.encaps import encapsulate
 from pydicom.sr.coding import Code
 
 from funduswatch.imaging.dicom import report
-from funduswatch.imaging.dicom.facts import DicomFacts, read_facts, text, values
+from funduswatch.imaging.dicom.facts import DicomFacts, facts_of, text, values
 from funduswatch.imaging.dicom.kinds import OUR_MANUFACTURER
-from funduswatch.imaging.dicom.source import REFERENCE_UIDS, UTF_8, stand_in
+from funduswatch.imaging.dicom.stand_in import REFERENCE_UIDS, UTF_8, stand_in
 from funduswatch.imaging.overlay import VESSEL_COLOUR
 
 # Its messages quote patients' names.
@@ -61,7 +61,7 @@ def derive_objects(
 ) -> dict[str, bytes]:
     """The three files by name. `overlay_jpeg` is baseline 4:2:2 and of the mask's size."""
     with warnings.catch_warnings(action="ignore"):
-        facts, source = read_facts(header), stand_in(header)
+        facts, source = facts_of(header), stand_in(header)
         objects = {
             "segmentation.dcm": _segmentation(source, facts, derivation, mask),
             "overlay.dcm": _secondary_capture(source, derivation, overlay_jpeg),

@@ -1,8 +1,6 @@
 """Read a DICOM file's picture. Compressed frames go to the readers of their own formats."""
 
 import io
-import logging
-import zlib
 from dataclasses import replace
 from typing import Any
 
@@ -11,91 +9,65 @@ import imagecodecs
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.encaps import get_frame
-from pydicom.filereader import read_partial
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import get_expected_length
 
 from funduswatch.errors import ImageRefusedError
-from funduswatch.imaging.dicom.facts import DicomRefusedError, numbers, read_facts, text
+from funduswatch.imaging.dicom.facts import DicomRefusedError, numbers, text
 from funduswatch.imaging.dicom.kinds import check_kind
+from funduswatch.imaging.dicom.source import SourceFile
 from funduswatch.imaging.formats import jpeg, jpeg2000
 from funduswatch.imaging.formats.exif import name_camera
-from funduswatch.imaging.limits import check_dimensions, check_file_size
-from funduswatch.imaging.raster import Raster, Samples
+from funduswatch.imaging.limits import check_dimensions
+from funduswatch.imaging.raster import Raster, Samples, as_refusal
 from funduswatch.imaging.sniff import sniff
 from funduswatch.reasons import Reason
 
-# Its messages quote the values that they complain of, patients' names among them.
-logging.getLogger("pydicom").propagate = False
-
-_PIXEL_DATA_TAGS = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")
 _YBR = ("YBR_FULL", "YBR_FULL_422")
 _COLOURS = ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR", "RGB", "YBR_ICT", "YBR_RCT", *_YBR)
-_FIRST_GROUPS = {0x0000, 0x0002, 0x0008}
-_PIXEL_GROUP = 0x7FE0
-_META_START = 132
-_META_BYTES = 1024
 
 
 def read(data: bytes) -> Raster:
-    header = _read_header(data)
-    check_kind(header)
+    source = SourceFile(io.BytesIO(data))
+    header = source.header
     try:
-        _check_picture(header)
-        raster = _read_frame(_parse(data, stop_before_pixels=False))
-    except ImageRefusedError as error:
-        raise DicomRefusedError(error.reason, error.detail, read_facts(header)) from error
+        _check_header(source, is_zero_filled=data.endswith(bytes(512)))
+        dataset = Dataset(dict(header.items()))
+        dataset.file_meta = header.file_meta
+        # Room for a second frame, so that one that is not declared is seen.
+        pixel_data = source.read_pixel_data(2 * _check_picture(header) + 1024)
+        dataset.add_new("PixelData", "OW" if dataset.BitsAllocated > 8 else "OB", pixel_data)
+        raster = _read_frame(dataset)
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:
+        refusal = as_refusal(error, "DICOM", data)
+        raise DicomRefusedError(refusal.reason, refusal.detail, source.facts) from error
     camera = name_camera(text(header, "Manufacturer"), text(header, "ManufacturerModelName"))
     # A DICOM viewer shows the stored rows, whatever an embedded JPEG's EXIF says.
     return replace(raster, header=header, camera=camera, orientation=1)
 
 
-def _read_header(data: bytes) -> Dataset:
-    if uid.DeflatedExplicitVRLittleEndian.encode() in data[:_META_BYTES]:
-        _check_deflated(data)
-    elif not any(tag in data for tag in _PIXEL_DATA_TAGS):
-        # pydicom would take minutes to read a tail of zeros as millions of empty elements.
-        data = data.rstrip(b"\0")
-    header = _parse(data, stop_before_pixels=True)
+def _check_header(source: SourceFile, *, is_zero_filled: bool) -> None:
+    header, fault = source.header, source.fault
     # A class UID that is cut short can spell another class, so believe it only if more follows.
-    if not {tag.group for tag in header.keys()} - _FIRST_GROUPS:  # noqa: SIM118  # Not a dict.
-        raise ImageRefusedError(Reason.INCOMPLETE, "the DICOM ends within its header")
-    return header
+    if len(header):
+        check_kind(header)
+    if fault is None:
+        return
+    if "BitsAllocated" in header:
+        _check_picture(header)  # Waiting for the rest would not cure these.
+    if is_zero_filled or fault.reason is Reason.INCOMPLETE:
+        is_private = uid.UID(text(header, "SOPClassUID") or "1.2.840.10008.").is_private
+        if is_private and source.facts and "Rows" not in header:
+            raise ImageRefusedError(Reason.OTHER_DICOM, "a maker's private object")
+        raise ImageRefusedError(Reason.INCOMPLETE, "the DICOM ends before its picture")
+    raise fault
 
 
-def _check_deflated(data: bytes) -> None:
-    """pydicom inflates the whole data set at once, so measure it first, a piece at a time."""
-    length_at = _META_START + 8
-    start = length_at + 4 + int.from_bytes(data[length_at : length_at + 4], "little")
-    inflater, size_bytes = zlib.decompressobj(-zlib.MAX_WBITS), 0
-    for offset in range(start, len(data), 1 << 14):
-        size_bytes += len(inflater.decompress(data[offset : offset + (1 << 14)]))
-        check_file_size(size_bytes)
-        if inflater.eof:
-            return
-    raise ImageRefusedError(Reason.INCOMPLETE, "the DICOM ends before its last pixel")
-
-
-def _parse(data: bytes, *, stop_before_pixels: bool) -> Dataset:
-    stream = io.BytesIO(data)
-    end = _PIXEL_GROUP << 16 if stop_before_pixels else (_PIXEL_GROUP + 1) << 16
-    try:
-        # Tag zero is where padding starts.
-        dataset = read_partial(stream, lambda tag, *_: not 0 < tag < end, force=True)
-    except Exception as error:
-        if stream.tell() < len(data) or isinstance(error, MemoryError):
-            raise
-        raise ImageRefusedError(Reason.INCOMPLETE, "the DICOM ends within its header") from error
-    if not text(dataset.file_meta, "TransferSyntaxUID"):
-        is_implicit, _ = dataset.original_encoding
-        dataset.file_meta.TransferSyntaxUID = (
-            uid.ImplicitVRLittleEndian if is_implicit else uid.ExplicitVRLittleEndian
-        )
-    return dataset
-
-
-def _check_picture(header: Dataset) -> None:
+def _check_picture(header: Dataset) -> int:
+    """Refuse what cannot be read. Returns the most bytes that the uncompressed frame can take."""
     size = [int(value) for key in ("Columns", "Rows") for value in numbers(header, key)[:1]]
     if len(size) < 2 or not numbers(header, "BitsAllocated"):
         if uid.UID(text(header, "SOPClassUID") or "1.2.840.10008.").is_private:
@@ -107,10 +79,10 @@ def _check_picture(header: Dataset) -> None:
     check_dimensions(size[0], size[1], int(max(numbers(header, "SamplesPerPixel"), default=1)))
     if text(header, "PhotometricInterpretation") not in _COLOURS:
         raise ImageRefusedError(Reason.UNSUPPORTED_FORMAT, "an unusual DICOM colour space")
+    return 3 * size[0] * size[1] * -(-int(numbers(header, "BitsAllocated")[0]) // 8)
 
 
 def _read_frame(dataset: Dataset) -> Raster:
-    # From half of a compressed file pydicom returns an empty data set, and raises nothing.
     if not dataset.get("PixelData"):
         raise ImageRefusedError(Reason.INCOMPLETE, "the DICOM ends before its last pixel")
     syntax = dataset.file_meta.TransferSyntaxUID
