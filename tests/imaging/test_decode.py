@@ -2,7 +2,6 @@ import io
 import struct
 import subprocess
 import sys
-import zlib
 
 import imagecodecs
 import numpy as np
@@ -337,9 +336,8 @@ def gigapixel_files():
     with tifffile.TiffFile(big_tiff) as opened:
         for name in ("ImageWidth", "ImageLength"):
             opened.pages[0].tags[name].overwrite(60000)
-    deflated = in_syntax(uid.DeflatedExplicitVRLittleEndian)
-    squeezer = zlib.compressobj(1, wbits=-15)
-    megabyte = squeezer.compress(bytes(1 << 20)) + squeezer.flush(zlib.Z_FULL_FLUSH)
+    deflated = dataset(RGB, Rows=60000, Columns=60000)
+    deflated.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
     return {
         "ppm": b"P6\n60000 60000\n255\n" + bytes(4096),
         "jpeg": jpeg,
@@ -349,7 +347,7 @@ def gigapixel_files():
         "tiff": big_tiff.getvalue(),
         "dicom": dicom(RGB, Rows=60000, Columns=60000),
         "inside dicom": compressed_dicom(RGB, jpeg, uid.JPEGBaseline8Bit, "YBR_FULL_422"),
-        "deflated": deflated[: 144 + int.from_bytes(deflated[140:144], "little")] + megabyte * 2000,
+        "deflated": stored(deflated),
     }
 
 
