@@ -24,9 +24,9 @@ from funduswatch.imaging.decode import decode_image
 from funduswatch.training.examples import read_manifest
 from funduswatch.vessels import gabor
 from funduswatch.vessels.catalogue import load_model
-from funduswatch.vessels.deep_forest import FOREST
 from funduswatch.vessels.field import find_field
 from funduswatch.vessels.methods import METHODS
+from funduswatch.vessels.random_forest import FOREST
 from funduswatch.vessels.segmentation import Segmentation
 from funduswatch.vessels.view import make_view
 

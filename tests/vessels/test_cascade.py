@@ -10,13 +10,13 @@ from scipy import ndimage
 
 import funduswatch
 from funduswatch.forest.sweep import empty_tile
-from funduswatch.vessels.cascade import belief, channels, doubt, steering
-from funduswatch.vessels.cascade.belief import belief_of, spread_belief, to_probability
+from funduswatch.vessels.cascade import channels, score_map, steering, uncertain
 from funduswatch.vessels.cascade.channels import Channel, make_stack
 from funduswatch.vessels.cascade.contrast import MARGIN_PX, contrast
-from funduswatch.vessels.cascade.doubt import Squares, doubtful_pixels, revise
+from funduswatch.vessels.cascade.score_map import blur_score_map, score_of, to_probability
 from funduswatch.vessels.cascade.stages import SteeredStage
 from funduswatch.vessels.cascade.steering import BATCH, lay_grid, sample_matrix
+from funduswatch.vessels.cascade.uncertain import Parity, revise, uncertain_pixels
 from funduswatch.vessels.catalogue import load_model
 from funduswatch.vessels.field import find_field
 from funduswatch.vessels.view import make_view
@@ -41,13 +41,13 @@ def middle(stack):
 
 def noisy_stack(seed):
     stack = stack_of(photograph(150))
-    stack.belief[:] = np.random.default_rng(seed).integers(255, size=stack.belief.shape)
+    stack.score_map[:] = np.random.default_rng(seed).integers(255, size=stack.score_map.shape)
     return stack
 
 
-@pytest.mark.parametrize("follows_belief", [False, True])
+@pytest.mark.parametrize("follows_scores", [False, True])
 @pytest.mark.parametrize("degrees", range(0, 180, 17))
-def test_the_grid_lies_along_the_vessel(degrees, follows_belief):
+def test_the_grid_lies_along_the_vessel(degrees, follows_scores):
     def line(x, y):
         return np.exp(
             -((x * np.cos(np.radians(degrees)) + y * np.sin(np.radians(degrees))) ** 2) / 4
@@ -55,13 +55,13 @@ def test_the_grid_lies_along_the_vessel(degrees, follows_belief):
 
     stack = stack_of(shaded(lambda x, y: 0.3 * line(x, y)))
     row, column = middle(stack)
-    if follows_belief:
+    if follows_scores:
         y, x = np.indices(stack.canvas.shape)
-        stack.belief[:] = 254 * line(x - column, y - row)
+        stack.score_map[:] = 254 * line(x - column, y - row)
         stack.orientation[:] = 0
     taps = np.float32([(Channel.GREEN, *place) for place in ((9, 0), (-9, 0), (0, 5), (0, -5))])
     pixel = np.int32([row * stack.canvas.shape[1] + column])
-    samples = sample_matrix(lay_grid(stack, taps, follows_belief), pixel)
+    samples = sample_matrix(lay_grid(stack, taps, follows_scores), pixel)
     ahead, behind, left, right = samples[0].astype(int)
     assert max(ahead, behind) + 80 < min(left, right)
 
@@ -84,8 +84,8 @@ def test_sharpening_favours_a_thin_line_over_a_broad_shadow():
 @pytest.mark.parametrize("levels", [1, 2, 3])
 def test_context_is_the_root_of_the_blurred_probability(levels):
     stack = noisy_stack(levels)
-    spread_belief(stack, levels)
-    blurred = to_probability(stack.belief) / 255
+    blur_score_map(stack, levels)
+    blurred = to_probability(stack.score_map) / 255
     for level in range(levels):
         weights = np.zeros(2 * 2**level + 1)
         weights[:: 2**level] = 0.25, 0.5, 0.25
@@ -97,39 +97,39 @@ def test_context_is_the_root_of_the_blurred_probability(levels):
 @pytest.mark.parametrize("levels", [1, 2, 3])
 def test_context_depends_on_nothing_left_in_memory(levels):
     stack, answers = stack_of(photograph(150)), []
-    stack.canvas.crop(stack.belief)[:] = 254
+    stack.canvas.crop(stack.score_map)[:] = 254
     for litter in (0, 200):
         stack.planes[Channel.CONTEXT :] = litter
-        spread_belief(stack, levels)
+        blur_score_map(stack, levels)
         answers.append(stack.planes[Channel.CONTEXT :][:levels].copy())
     np.testing.assert_array_equal(*answers)
     assert not answers[0][:, [0, -1]].any()
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)
-@given(st.integers(0, 255), st.integers(0, 255), st.sampled_from(Squares))
-def test_doubtful_pixels_are_those_in_range_on_the_squares(low, high, squares):
+@given(st.integers(0, 255), st.integers(0, 255), st.sampled_from(Parity))
+def test_uncertain_pixels_are_those_in_range_of_the_parity(low, high, parity):
     stack = noisy_stack(low)
     y, x = np.indices(stack.canvas.shape)
     first, after = stack.canvas.spans.T[..., None]
-    wanted = (first <= x) & (x < after) & (low <= stack.belief) & (stack.belief <= high)
-    wanted &= {Squares.ALL: True, Squares.EVEN: (x + y) % 2 == 0, Squares.ODD: (x + y) % 2 == 1}[
-        squares
+    wanted = (first <= x) & (x < after) & (low <= stack.score_map) & (stack.score_map <= high)
+    wanted &= {Parity.ALL: True, Parity.EVEN: (x + y) % 2 == 0, Parity.ODD: (x + y) % 2 == 1}[
+        parity
     ]
-    found = doubtful_pixels(stack, (low, high), squares)
+    found = uncertain_pixels(stack, (low, high), parity)
     np.testing.assert_array_equal(found, np.flatnonzero(wanted))
 
 
-@pytest.mark.parametrize("squares", Squares)
-def test_a_revision_reaches_both_colours_and_spares_sure_pixels(squares):
-    stack, unsure = stack_of(photograph(150)), (belief_of(0.1), belief_of(0.9))
-    stack.belief[60:120, 60:120] = 100
-    stack.belief[90, 110:112] = 254
-    pixels = doubtful_pixels(stack, unsure, squares)
-    revise(stack, unsure, squares, pixels, np.full(len(pixels), 160, np.uint8))
-    assert (stack.belief[62:118, 62:108] == 160).all()
-    assert (stack.belief[90, 110:112] == 254).all()
-    assert np.count_nonzero(stack.belief) == 60 * 60
+@pytest.mark.parametrize("parity", Parity)
+def test_a_revision_reaches_both_colours_and_spares_sure_pixels(parity):
+    stack, unsure = stack_of(photograph(150)), (score_of(0.1), score_of(0.9))
+    stack.score_map[60:120, 60:120] = 100
+    stack.score_map[90, 110:112] = 254
+    pixels = uncertain_pixels(stack, unsure, parity)
+    revise(stack, unsure, parity, pixels, np.full(len(pixels), 160, np.uint8))
+    assert (stack.score_map[62:118, 62:108] == 160).all()
+    assert (stack.score_map[90, 110:112] == 254).all()
+    assert np.count_nonzero(stack.score_map) == 60 * 60
 
 
 def test_the_first_cascade_keeps_its_answer():
@@ -147,9 +147,9 @@ def test_the_hot_loops_compile_to_vector_instructions():
     for kernel, arguments, instruction in [
         (channels._half_pixel_planes, (plane, planes[:4]), "divps|rcp\\w*ps"),
         (channels._shape_planes, (plane, 1.0, 1.0, stack.orientation, *planes[:3]), "sqrtps"),
-        (belief._spread, (planes[0], planes[1:4]), "sqrtps"),
-        (belief._gradient_tensor, (planes[0],), "mulps"),
-        (doubt._select, (stack.belief, stack.canvas.spans, 9, 99, 1), "kmovq|pmovmskb"),
+        (score_map._blur_levels, (planes[0], planes[1:4]), "sqrtps"),
+        (score_map._gradient_tensor, (planes[0],), "mulps"),
+        (uncertain._select, (stack.score_map, stack.canvas.spans, 9, 99, 1), "kmovq|pmovmskb"),
         (steering.project_batch, (projections, samples, empty_tile(200)), "pmaddwd|dpwssd"),
     ]:
         fresh = numba.njit(error_model="numpy")(kernel.py_func)

@@ -36,6 +36,7 @@ def list_examples(
     datasets: list[str] | None,
     folders: tuple[Path | None, Path | None, Path | None],
 ) -> "list[Example]":
+    """Return the examples of a manifest's `split`, or of the image, mask and field folders."""
     from funduswatch.training.examples import pair_folders, read_manifest
 
     images, masks, fields = folders

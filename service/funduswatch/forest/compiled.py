@@ -1,4 +1,4 @@
-"""The one way in which the project compiles a hot loop."""
+"""The decorators that compile the project's hot loops with Numba."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -63,7 +63,7 @@ def plan_sweep(trees: Trees) -> Sweep:
 
 @kernel
 def empty_tile(feature_count: int) -> NDArray[np.uint8]:
-    """Room for a tile's features, aligned so that no load straddles two cache lines."""
+    """Return zeroed bytes for `feature_count` rows of `TILE`, aligned to a cache line."""
     room = np.zeros(feature_count * TILE + 64, np.uint8)
     return room[64 - np.int64(room.ctypes.data) % 64 :]
 

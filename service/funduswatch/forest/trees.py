@@ -46,10 +46,12 @@ class Trees:
         return trees
 
     def to_arrays(self, name: str) -> Arrays:
+        """Return the four arrays under the keys that `from_arrays` reads."""
         return {f"{name}.{key}": array for key, array in vars(self).items()}
 
     @property
     def roots(self) -> NDArray[np.int64]:
+        """For each tree, the index of its root among all nodes."""
         return np.cumsum(self.sizes, dtype=np.int64) - self.sizes
 
     def first_children(self) -> NDArray[np.int32]:

@@ -1,4 +1,4 @@
-"""Evaluate deep trees by dealing a tile of samples down each tree, a node at a time."""
+"""Evaluate deep trees by partitioning a tile of samples at each node in turn."""
 
 from dataclasses import dataclass
 
@@ -40,7 +40,7 @@ class Walk:
         self._feature_count = int(trees.feature.max()) + 1
 
     def score(self, features: Lookup) -> NDArray[np.float32]:
-        """Return the sum of the leaves that each sample reaches."""
+        """Return, for each of N samples, the sum of the leaves that it reaches: (N,)."""
         if len(features.offsets) < self._feature_count:
             raise IndexError("the trees test more features than were given")
         trees = self._trees

@@ -44,6 +44,7 @@ class Score:
     """The sensitivity at each of `ROC_RATES`."""
 
     def sensitivity_at(self, specificity: float) -> float:
+        """Read the sensitivity, 0..1, off the ROC curve at a specificity, 0..1."""
         assert self.roc is not None
         return float(np.interp(1 - specificity, ROC_RATES, self.roc))
 

@@ -26,7 +26,7 @@ class Counts:
 
     @classmethod
     def of(cls, levels: NDArray[np.uint8], truth: Mask, region: Mask) -> Self:
-        """Count byte `levels` against `truth` within `region`."""
+        """Count (H, W) byte `levels` against the mask `truth`, within the mask `region`."""
         vessel, background = (
             np.bincount(levels[part], minlength=256).astype(np.float64)
             for part in (truth & region, ~truth & region)
@@ -54,10 +54,12 @@ class Counts:
         )
 
     def auc(self) -> float:
+        """Return the area under the ROC curve, 0..1."""
         rates, sensitivities = self.roc()
         return float(np.trapezoid(sensitivities, rates))
 
     def figures(self, level: int) -> dict[str, float]:
+        """Return each figure by name, for the mask of levels above `level`."""
         tp, fp = float(self.found[level]), float(self.false_alarms[level])
         fn, tn = self.vessel - tp, self.background - fp
         spread = math.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn))
@@ -83,6 +85,7 @@ class Drawing:
         return cls(mask, skeletonize(mask))
 
     def thin_centre_lines(self, field_diameter_px: float) -> Mask:
+        """Return the (H, W) centre lines of vessels narrower than 1/250 of the field."""
         depth = cv2.distanceTransform(self.mask.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)
         return np.asarray(
             self.centre_lines & (2 * depth - 1 < THIN_SHARE_OF_DIAMETER * field_diameter_px)

@@ -14,7 +14,7 @@ _FOUND, _MISSED, _FALSE = (255, 255, 255), (86, 180, 233), (230, 159, 0)
 def draw_errors(
     rgb: NDArray[np.uint8], mask: NDArray[np.bool_], truth: NDArray[np.bool_]
 ) -> NDArray[np.uint8]:
-    """Draw found, missed and false vessel over the dimmed photograph, with a key."""
+    """Return an (H, W, 3) photograph, dimmed, with the errors of an (H, W) mask and a key."""
     picture = np.repeat(rgb[..., 1:2] // 2, 3, axis=2)
     kinds = {
         "found": (mask & truth, _FOUND),

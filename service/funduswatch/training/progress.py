@@ -1,4 +1,4 @@
-"""How long work tells its caller where it is."""
+"""How long-running work reports its progress."""
 
 from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeVar
@@ -13,4 +13,5 @@ class Progress(Protocol):
 
 
 def silent(items: Sequence[_Item], step: str, /) -> Iterable[_Item]:
+    """Return `items` and report nothing."""
     return items

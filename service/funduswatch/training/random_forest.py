@@ -13,7 +13,7 @@ from funduswatch.forest.model import Arrays
 from funduswatch.training.examples import Example
 from funduswatch.training.labelled import load
 from funduswatch.training.progress import Progress
-from funduswatch.vessels.deep_forest import FOREST, DeepForestMethod, ForestParameters
+from funduswatch.vessels.random_forest import FOREST, ForestParameters, RandomForestMethod
 from funduswatch.vessels.view import make_view
 
 MAX_MATRIX_CELLS = 600_000_000
@@ -23,24 +23,25 @@ _TREES_PER_STEP = 4
 
 
 def fit(
-    method: type[DeepForestMethod[Any]],
+    method: type[RandomForestMethod[Any]],
     parameters: ForestParameters,
     examples: Sequence[Example],
     seed: int,
     progress: Progress,
 ) -> Arrays:
+    """Return the arrays of a random forest for `method`, fitted on `examples`."""
     features, labels = sample(method, parameters, examples, seed, progress)
     return from_random_forest(grow(features, labels, parameters, seed, progress)).to_arrays(FOREST)
 
 
 def sample(
-    method: type[DeepForestMethod[Any]],
+    method: type[RandomForestMethod[Any]],
     parameters: ForestParameters,
     examples: Sequence[Example],
     seed: int,
     progress: Progress,
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-    """Draw as many pixels from each photograph, and return their features and labels."""
+    """Draw equally many pixels from each photograph. Return (N, features) and (N,) labels."""
     width = method.feature_count(parameters)
     if parameters.samples * width > MAX_MATRIX_CELLS:
         raise RefusedError(
@@ -69,7 +70,7 @@ def grow(
     seed: int,
     progress: Progress,
 ) -> Any:
-    """Return the fitted `RandomForestClassifier`."""
+    """Return a `RandomForestClassifier` fitted on (N, features) and (N,) labels."""
     if labels.all() or not labels.any():
         raise RefusedError("The sampled pixels are all of one kind. Raise samples, or add images.")
     forest = RandomForestClassifier(

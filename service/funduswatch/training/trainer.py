@@ -35,7 +35,7 @@ _LIBRARIES = ("funduswatch", "scikit-learn", "numpy", "opencv-python-headless")
 
 
 class Credit(Record):
-    """Whom a data set is owed to, and on what terms."""
+    """A data set's authors and licence."""
 
     credit: str = "not stated"
     licence: str = "not stated"

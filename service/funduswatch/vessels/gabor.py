@@ -10,7 +10,7 @@ from pydantic import Field
 
 from funduswatch.forest.compiled import kernel
 from funduswatch.forest.walk import Lookup
-from funduswatch.vessels.deep_forest import DeepForestMethod, ForestParameters, Pixels
+from funduswatch.vessels.random_forest import ForestParameters, Pixels, RandomForestMethod
 from funduswatch.vessels.view import View
 
 ANGLES = 12
@@ -42,7 +42,7 @@ class GaborParameters(ForestParameters):
     samples: Annotated[int, Field(ge=100)] = 200_000
 
 
-class Gabor(DeepForestMethod[GaborParameters]):
+class Gabor(RandomForestMethod[GaborParameters]):
     """Every pixel of the field is classified, with no post-processing."""
 
     parameter_type = GaborParameters
@@ -57,7 +57,7 @@ class Gabor(DeepForestMethod[GaborParameters]):
 
 
 def describe(view: View, bank: Callable[[NDArray[np.float32]], Iterator[NDArray[Any]]]) -> Pixels:
-    """Stack the seven plain features and the responses of a Gabor `bank` as bytes."""
+    """Return the field's pixels with 7 plain features and the (H, W) responses of `bank`."""
     green = view.masked_rgb()[..., 1].astype(np.float32)
     exposure = max(cv2.mean(green, view.inside.view(np.uint8))[0], 1)
     green = np.minimum(green * np.float32(_MEAN_LEVEL / exposure), 255)
@@ -75,7 +75,7 @@ def describe(view: View, bank: Callable[[NDArray[np.float32]], Iterator[NDArray[
 
 
 def envelope(sigma_px: float) -> NDArray[np.float64]:
-    """One axis of a filter's Gaussian, summing to 1."""
+    """Return one axis of a filter's Gaussian, reaching 2.5 sigma each way and summing to 1."""
     reach = int(np.ceil(2.5 * sigma_px))
     return np.asarray(cv2.getGaussianKernel(2 * reach + 1, sigma_px).ravel(), np.float64)
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from funduswatch.forest.compiled import kernel
 from funduswatch.forest.walk import Lookup
-from funduswatch.vessels.deep_forest import DeepForestMethod, ForestParameters, Pixels
+from funduswatch.vessels.random_forest import ForestParameters, Pixels, RandomForestMethod
 from funduswatch.vessels.view import View
 
 _CHANNELS = 9
@@ -31,7 +31,7 @@ class IcfParameters(ForestParameters):
     threshold_goal: Literal["dice", "accuracy"] = "accuracy"
 
 
-class Icf(DeepForestMethod[IcfParameters]):
+class Icf(RandomForestMethod[IcfParameters]):
     """Preprocessing and candidates, channels, patch features, then gap filling."""
 
     parameter_type = IcfParameters

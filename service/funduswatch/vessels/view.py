@@ -27,11 +27,11 @@ class View:
     diameter_px: float
 
     def masked_rgb(self) -> NDArray[np.uint8]:
-        """The picture on black, whatever the camera's surround."""
+        """Return the (H, W, 3) picture with black outside the field."""
         return np.asarray(cv2.bitwise_and(self.rgb, self.rgb, mask=self.inside.view(np.uint8)))
 
     def reduce(self, mask: NDArray[np.bool_]) -> NDArray[np.uint8]:
-        """How much of each working pixel a mask of the image's size covers, 0..255."""
+        """Shrink a mask of the image's size to the view's (H, W), as coverage 0..255."""
         return resize(mask[self.field.box] * np.uint8(255), self.inside.shape)
 
 
@@ -46,7 +46,7 @@ def make_view(rgb: NDArray[np.uint8], field: Field, diameter_px: float) -> View:
 
 
 def resize(pixels: NDArray[Any], shape: tuple[int, ...]) -> NDArray[np.uint8]:
-    """Resize a grey or RGB picture: cubic when it grows, and averaged by area when it shrinks."""
+    """Resize (H, W) or (H, W, 3) bytes to `shape`: cubic if it grows, by area if it shrinks."""
     height, width = shape[:2]
     if pixels.shape[0] <= height or pixels.shape[1] <= width:
         return np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_CUBIC))

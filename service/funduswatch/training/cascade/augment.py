@@ -53,6 +53,7 @@ def another_camera(rgb: Picture, inside: NDArray[np.bool_], rng: Rng) -> Picture
 
 
 def as_jpeg(rgb: Picture, quality: int) -> Picture:
+    """Return (H, W, 3) bytes after saving them as a JPEG of `quality`, 1..100."""
     stream = cv2.imencode(".jpg", rgb[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
     return np.asarray(cv2.imdecode(stream, cv2.IMREAD_COLOR_RGB))
 

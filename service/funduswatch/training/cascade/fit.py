@@ -1,4 +1,4 @@
-"""Fit the cascade a stage at a time, each on the pixels that the earlier ones leave in doubt."""
+"""Fit the cascade a stage at a time, each on the pixels that earlier ones leave uncertain."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,13 +12,11 @@ from funduswatch.errors import RefusedError
 from funduswatch.forest.convert import from_boosted_forest
 from funduswatch.forest.model import Arrays
 from funduswatch.training.cascade.grids import candidate_taps
-from funduswatch.training.cascade.lessons import UNKNOWN, Lesson, draw_lessons
 from funduswatch.training.cascade.projections import choose_taps, learn_projections
+from funduswatch.training.cascade.samples import UNKNOWN, AugmentedSample, draw_samples
 from funduswatch.training.examples import Example
 from funduswatch.training.progress import Progress
-from funduswatch.vessels.cascade.belief import belief_of
 from funduswatch.vessels.cascade.channels import GATE_CHANNELS, Stack, make_stack
-from funduswatch.vessels.cascade.doubt import Squares, doubtful_pixels
 from funduswatch.vessels.cascade.method import (
     GATE,
     SHARPENING,
@@ -26,6 +24,7 @@ from funduswatch.vessels.cascade.method import (
     CascadeParameters,
     stage_name,
 )
+from funduswatch.vessels.cascade.score_map import score_of
 from funduswatch.vessels.cascade.stages import read_projections
 from funduswatch.vessels.cascade.steering import (
     PLAIN_FEATURES,
@@ -33,8 +32,9 @@ from funduswatch.vessels.cascade.steering import (
     project_matrix,
     sample_matrix,
 )
+from funduswatch.vessels.cascade.uncertain import Parity, uncertain_pixels
 
-_DOUBTS = ((0.025, 0.98), (0.05, 0.96), (0.08, 0.94), (0.1, 0.92), (0.15, 0.85))
+_UNCERTAIN_RANGES = ((0.025, 0.98), (0.05, 0.96), (0.08, 0.94), (0.1, 0.92), (0.15, 0.85))
 """The probabilities between which each stage looks again. Later stages repeat the last."""
 _GATE_LEARNING_RATE = 0.3
 _MAX_MATRIX_CELLS = 200_000_000
@@ -46,6 +46,7 @@ _Read = Callable[[Stack, NDArray[np.int32]], NDArray[np.uint8]]
 def fit(
     parameters: CascadeParameters, examples: Sequence[Example], seed: int, progress: Progress
 ) -> Arrays:
+    """Return a cascade's arrays, fitted on `examples`, or raise `RefusedError`."""
     if parameters.emphasis not in ("", *(example.dataset for example in examples)):
         raise RefusedError(f"emphasis names {parameters.emphasis!r}, which is no data set here.")
     most = _MAX_MATRIX_CELLS // (PLAIN_FEATURES + parameters.projections)
@@ -56,14 +57,14 @@ def fit(
         )
     rng = np.random.default_rng(seed)
 
-    def lessons(name: str) -> Iterator[tuple[Lesson, float]]:
-        # Each stage draws new lessons, so it meets the earlier ones' errors on unseen views.
-        return draw_lessons(examples, parameters, rng, progress, f"Sampling for {name}")
+    def augmented(name: str) -> Iterator[tuple[AugmentedSample, float]]:
+        # Each stage gets new samples, so it sees the errors that earlier stages make on new data.
+        return draw_samples(examples, parameters, rng, progress, f"Sampling for {name}")
 
     samples, labels = _collect(
-        lessons(GATE),
+        augmented(GATE),
         parameters.samples // 3,
-        lambda stack: doubtful_pixels(stack, (0, 255)),
+        lambda stack: uncertain_pixels(stack, (0, 255)),
         lambda stack, pixels: stack.planes[:GATE_CHANNELS].reshape(GATE_CHANNELS, -1)[:, pixels].T,
         parameters.sharpening,
         rng,
@@ -73,33 +74,35 @@ def fit(
     arrays[SHARPENING] = np.array([parameters.sharpening], np.float32)
     for index in range(parameters.stages):
         earlier = Cascade(parameters.model_copy(update={"stages": index}), arrays)
-        arrays |= _fit_stage(index, earlier, lessons(stage_name(index)), parameters, rng, progress)
+        arrays |= _fit_stage(
+            index, earlier, augmented(stage_name(index)), parameters, rng, progress
+        )
     return arrays
 
 
 def _fit_stage(
     index: int,
     earlier: Cascade,
-    lessons: Iterator[tuple[Lesson, float]],
+    augmented: Iterator[tuple[AugmentedSample, float]],
     parameters: CascadeParameters,
     rng: np.random.Generator,
     progress: Progress,
 ) -> Arrays:
     name, taps = stage_name(index), candidate_taps()
-    low, high = map(belief_of, _DOUBTS[min(index, len(_DOUBTS) - 1)])
-    squares = (Squares.EVEN, Squares.ODD)[index % 2] if parameters.chessboard else Squares.ALL
-    # Every other stage is turned to the earlier answer, so that two stages' views differ.
-    follows_belief = index % 2 == 1
+    low, high = map(score_of, _UNCERTAIN_RANGES[min(index, len(_UNCERTAIN_RANGES) - 1)])
+    parity = (Parity.EVEN, Parity.ODD)[index % 2] if parameters.chessboard else Parity.ALL
+    # Every other stage is turned to the score map, so that two stages' views differ.
+    follows_scores = index % 2 == 1
 
     def candidates(stack: Stack) -> NDArray[np.int32]:
         earlier.apply(stack)
-        return doubtful_pixels(stack, (low, high), squares)
+        return uncertain_pixels(stack, (low, high), parity)
 
     samples, labels = _collect(
-        lessons,
+        augmented,
         parameters.samples,
         candidates,
-        lambda stack, pixels: sample_matrix(lay_grid(stack, taps, follows_belief), pixels),
+        lambda stack, pixels: sample_matrix(lay_grid(stack, taps, follows_scores), pixels),
         parameters.sharpening,
         rng,
     )
@@ -115,9 +118,9 @@ def _fit_stage(
         projections = learn_projections(samples, labels, parameters.projections, rng)
     stage: Arrays = {
         "doubt": np.array([low, high], np.uint8),
-        "squares": np.array([squares], np.float32),
+        "squares": np.array([parity], np.float32),
         "taps": taps,
-        "follows_belief": np.array([follows_belief], np.float32),
+        "follows_belief": np.array([follows_scores], np.float32),
         **projections,
     }
     arrays = {f"{name}.{key}": array for key, array in stage.items()}
@@ -134,19 +137,19 @@ def _fit_stage(
 
 
 def _collect(
-    lessons: Iterator[tuple[Lesson, float]],
+    augmented: Iterator[tuple[AugmentedSample, float]],
     total: int,
     candidates: Callable[[Stack], NDArray[np.int32]],
     read: _Read,
     sharpening: float,
     rng: np.random.Generator,
 ) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
-    """Draw about `total` labelled pixels, each lesson giving its share."""
+    """Draw about `total` labelled pixels, each sample giving its share."""
     rows, labels = [], []
-    for lesson, share in lessons:
-        stack = make_stack(lesson.view, sharpening)
+    for sample, share in augmented:
+        stack = make_stack(sample.view, sharpening)
         truth = np.full(stack.canvas.shape, UNKNOWN, np.uint8)
-        stack.canvas.crop(truth)[:] = lesson.labels
+        stack.canvas.crop(truth)[:] = sample.labels
         pixels = candidates(stack)
         pixels = pixels[truth.ravel()[pixels] != UNKNOWN]
         count = min(len(pixels), int(total * share) + 1)

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from funduswatch.vessels.cascade.channels import Channel
 
 _PLAIN = [
-    *(Channel.BELIEF, Channel.RED, Channel.BRIGHTNESS, Channel.STRENGTH, Channel.NOISE),
+    *(Channel.SCORE, Channel.RED, Channel.BRIGHTNESS, Channel.STRENGTH, Channel.NOISE),
     *(Channel.REDNESS, Channel.BORDER, Channel.DIAMETER, Channel.SMOOTH, Channel.SMOOTH + 1),
     *(Channel.VALLEY, Channel.VALLEY + 1, Channel.VALLEY + 2, Channel.BLOB, Channel.BLOB + 1),
     Channel.SLOPE + 1,
@@ -14,7 +14,7 @@ _PLAIN = [
 _PROFILE = [0, 1, 2, 3, 4.5]
 _QUADRANTS: dict[int, dict[float, list[float]]] = {
     Channel.GREEN: {0: [*_PROFILE, 0.5, 1.5, 6], 1.5: _PROFILE, 3.5: _PROFILE, 6: [0, 1, 2, 3]},
-    Channel.BELIEF: {0: [1], 1: [0]},
+    Channel.SCORE: {0: [1], 1: [0]},
     Channel.RED: {0: [2, 5, 9], 4: [0]},
     Channel.SMOOTH: {0: [3, 5], 5: [0, 2], 8: [0, 2], 11: [0, 2]},
     Channel.SMOOTH + 1: {0: [7, 11], 7: [7], 14: [0, 4]},
@@ -39,7 +39,7 @@ _QUADRANTS: dict[int, dict[float, list[float]]] = {
 
 
 def candidate_taps() -> NDArray[np.float32]:
-    """Rows of (channel, along, across), starting with the plain features."""
+    """Return (N, 3) rows of (channel, along, across) in pixels, the plain features first."""
     turned = (
         (channel, end * along, side * across)
         for channel, rows in _QUADRANTS.items()

@@ -29,7 +29,7 @@ def choose_taps(
     """Return the `count` most useful columns of (N, taps) samples, the plain features among them.
 
     Filters are learned on all taps. Then the tap that the others can best stand in for is dropped,
-    again and again, and its weight is handed to them by least squares.
+    again and again, and its weight is handed to them by least parity.
     """
     rows = rng.permutation(len(samples))[:_TRIAL_SAMPLES]
     samples, labels = samples[rows], labels[rows]

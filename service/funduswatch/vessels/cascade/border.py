@@ -23,7 +23,7 @@ class Extension(NamedTuple):
 
 @kernel
 def row_spans(inside: NDArray[np.uint8]) -> NDArray[np.int64]:
-    """For each row, the first column that is not 0 and the one after the last."""
+    """For each row of (H, W), return its first non-zero column and one past its last: (H, 2)."""
     spans = np.zeros((len(inside), 2), np.int64)
     for y in range(len(inside)):
         row = inside[y]
@@ -38,6 +38,7 @@ def row_spans(inside: NDArray[np.uint8]) -> NDArray[np.int64]:
 
 @kernel
 def plan_extension(trusted: NDArray[np.uint8]) -> Extension:
+    """Plan the extension of an (H, W) mask that is 1 where pixels are kept."""
     height, width = trusted.shape
     spans = row_spans(trusted)
     room = trusted.size - (spans[:, 1] - spans[:, 0]).sum()
@@ -69,7 +70,7 @@ def plan_extension(trusted: NDArray[np.uint8]) -> Extension:
 
 @kernel
 def extend(plane: NDArray[np.float32], extension: Extension) -> None:
-    """Redraw all that lies outside the trusted pixels: vessels run on a little, and then 0."""
+    """Overwrite an (H, W) plane outside the trusted pixels: values fade to 0 within 10 px."""
     spans, targets, sources, fades = extension
     for y in range(len(plane)):
         plane[y, : spans[y, 0]] = 0

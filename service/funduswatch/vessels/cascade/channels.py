@@ -18,12 +18,12 @@ _ZERO_LEVEL = 150
 
 
 class Channel(IntEnum):
-    """The planes. `SMOOTH` to `SLOPE` are each followed by their like at the larger `SIGMAS_PX`."""
+    """Plane indices. `SMOOTH` to `SLOPE` each start three planes, one for each of `SIGMAS_PX`."""
 
     GREEN = 0
     """Followed by the same, half a pixel to the right, down, and both."""
-    BELIEF = 4
-    """The latest stage's answer."""
+    SCORE = 4
+    """The score map: the latest stage's output."""
     RED = 5
     BRIGHTNESS = 6
     STRENGTH = 7
@@ -47,7 +47,7 @@ CHANNELS = Channel.CONTEXT + 3
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """A view's planes, and the way that structures run in it."""
+    """A view's feature planes, and the local orientation of its structures."""
 
     canvas: Canvas
     planes: NDArray[np.uint8]
@@ -56,17 +56,22 @@ class Stack:
     """(2, H/2, W/2): a vector at twice the angle of the direction across the structure."""
 
     @property
-    def belief(self) -> NDArray[np.uint8]:
-        return np.asarray(self.planes[Channel.BELIEF])
+    def score_map(self) -> NDArray[np.uint8]:
+        """The (H, W) plane of scores, which stages change in place."""
+        return np.asarray(self.planes[Channel.SCORE])
 
 
 def make_stack(view: View, sharpening: float) -> Stack:
+    """Compute the feature planes of a view. The score map starts at 0.
+
+    `sharpening`, 0..1, is the share of broad shading to remove from the green contrast.
+    """
     canvas = Canvas.around(view)
     planes = np.empty((CHANNELS, *canvas.shape), np.uint8)
     green = contrast(canvas, 1, sharpening)
     red = contrast(canvas, 0, unit=green.strength)
     _half_pixel_planes(green.plane, planes[:4])
-    planes[Channel.BELIEF] = 0
+    planes[Channel.SCORE] = 0
     smooth = cv2.GaussianBlur(red.plane, (5, 5), 1, dst=red.plane)
     _to_levels(smooth.ravel(), planes[Channel.RED].ravel())
 

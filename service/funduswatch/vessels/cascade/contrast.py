@@ -38,6 +38,7 @@ class Canvas:
 
     @classmethod
     def around(cls, view: View) -> Self:
+        """Return the canvas of a view, with `MARGIN_PX` or more on each side."""
         inside = _pad(view.inside.view(np.uint8))
         rim = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * RIM_PX + 1,) * 2)
         trusted: Plane = cv2.erode(inside, rim)
@@ -49,7 +50,7 @@ class Canvas:
         return self.trusted.shape[0], self.trusted.shape[1]
 
     def crop(self, plane: Plane) -> Plane:
-        """The part of a plane that the view covers."""
+        """Return the part of an (H, W) canvas plane that the view covers, without copying."""
         height, width = self.view.inside.shape
         return plane[MARGIN_PX : MARGIN_PX + height, MARGIN_PX : MARGIN_PX + width]
 
@@ -63,6 +64,7 @@ class Canvas:
         return np.asarray(total / (area + np.float32(1e-6)))
 
     def mean(self, cells: Plane) -> np.float32:
+        """Return the mean over the field of (H/8, W/8) cells that count untrusted pixels as 0."""
         return np.float32(cells.sum(dtype=float) / max(self.cells_trusted.sum(dtype=float), 1e-6))
 
     def widen(self, cells: Plane) -> Plane:
@@ -108,6 +110,7 @@ def contrast(
 
 
 def to_cells(plane: Plane) -> Plane:
+    """Average an (H, W) plane over cells of `CELL_PX`, giving (H/8, W/8)."""
     for _ in range(CELL_PX.bit_length() - 1):
         plane = cv2.resize(plane, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     return plane

@@ -10,8 +10,8 @@ from pydantic import Field
 from funduswatch.errors import ModelError
 from funduswatch.forest.model import Arrays, Record, optional_number
 from funduswatch.forest.sweep import MAX_LEAVES
-from funduswatch.vessels.cascade.belief import to_probability
 from funduswatch.vessels.cascade.channels import Stack, make_stack
+from funduswatch.vessels.cascade.score_map import to_probability
 from funduswatch.vessels.cascade.stages import Gate, SteeredStage
 from funduswatch.vessels.view import View
 
@@ -48,6 +48,7 @@ class CascadeParameters(Record):
 
 
 def stage_name(index: int) -> str:
+    """Return the prefix of a steered stage's arrays. `index` counts from 0."""
     return f"stage{index + 1}"
 
 
@@ -72,7 +73,7 @@ class Cascade:
         return min(max(field_diameter_px, limits.min_diameter_px), limits.max_diameter_px)
 
     def apply(self, stack: Stack) -> None:
-        """Leave the last stage's answer in the stack's belief."""
+        """Run every stage, and leave the result in the stack's score map."""
         self._gate.apply(stack)
         for stage in self._stages:
             stage.apply(stack)
@@ -80,8 +81,8 @@ class Cascade:
     def probability(self, view: View) -> NDArray[np.uint8]:
         stack = make_stack(view, self._sharpening)
         self.apply(stack)
-        probability = to_probability(stack.canvas.crop(stack.belief))
-        # Enlarging smooths an answer. One that is already of the image's size needs the like.
+        probability = to_probability(stack.canvas.crop(stack.score_map))
+        # Enlarging smooths the probability. A map that will not be enlarged is blurred instead.
         if view.field.diameter_px < 1.2 * view.diameter_px:
             cv2.GaussianBlur(probability, (3, 3), 0.5, dst=probability)
         return probability

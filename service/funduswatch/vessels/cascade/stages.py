@@ -1,4 +1,4 @@
-"""The gate, which scores every pixel, and the steered stages, which rescore the doubtful ones."""
+"""The gate, which scores every pixel, and the steered stages, which rescore uncertain ones."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,10 +12,9 @@ from funduswatch.forest.lanes import load, prefetch, store
 from funduswatch.forest.model import Arrays, checked_array, optional_number
 from funduswatch.forest.sweep import MAX_LEAVES, TILE, Sweep, empty_tile, plan_sweep, sweep_tile
 from funduswatch.forest.trees import Trees
-from funduswatch.vessels.cascade.belief import to_beliefs
 from funduswatch.vessels.cascade.channels import CHANNELS, GATE_CHANNELS, Stack
 from funduswatch.vessels.cascade.contrast import MARGIN_PX
-from funduswatch.vessels.cascade.doubt import Squares, doubtful_pixels, revise
+from funduswatch.vessels.cascade.score_map import to_scores
 from funduswatch.vessels.cascade.steering import (
     BATCH,
     GROUP,
@@ -26,6 +25,7 @@ from funduswatch.vessels.cascade.steering import (
     project_batch,
     sample_batch,
 )
+from funduswatch.vessels.cascade.uncertain import Parity, revise, uncertain_pixels
 
 _MAX_TAPS = 1024
 _RUN_PX = 32
@@ -40,25 +40,28 @@ class Gate:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, name: str) -> Self:
+        """Read and check the trees stored as `name`, or raise `ModelError`."""
         return cls(plan_sweep(Trees.from_arrays(arrays, name, GATE_CHANNELS)))
 
     def apply(self, stack: Stack) -> None:
-        _run_gate(self.sweep, stack.planes, stack.canvas.spans, stack.belief.ravel())
+        """Fill the stack's score map for every pixel of the field."""
+        _run_gate(self.sweep, stack.planes, stack.canvas.spans, stack.score_map.ravel())
 
 
 @dataclass(frozen=True, eq=False)
 class SteeredStage:
-    """A forest on projections of a turned grid, for the pixels whose belief is in `doubt`."""
+    """A forest on projections of a turned grid, for pixels with a score in `score_range`."""
 
-    doubt: tuple[int, int]
-    squares: Squares
+    score_range: tuple[int, int]
+    parity: Parity
     taps: NDArray[np.float32]
-    follows_belief: bool
+    follows_scores: bool
     projections: Projections
     sweep: Sweep
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, name: str) -> Self:
+        """Read and check the stage stored as `name`, or raise `ModelError`."""
         low, high = checked_array(arrays, f"{name}.doubt", np.uint8, (2,))
         taps = checked_array(arrays, f"{name}.taps", np.float32, (None, 3))
         if (
@@ -69,23 +72,25 @@ class SteeredStage:
             raise ModelError(f"The model is damaged: {name!r} samples outside the picture.")
         projections = read_projections(arrays, name, len(taps))
         trees = Trees.from_arrays(arrays, name, PLAIN_FEATURES + len(projections.weights))
-        follows_belief = bool(optional_number(arrays, f"{name}.follows_belief"))
-        squares = optional_number(arrays, f"{name}.squares")
-        if squares not in list(Squares):
+        follows_scores = bool(optional_number(arrays, f"{name}.follows_belief"))
+        parity = optional_number(arrays, f"{name}.squares")
+        if parity not in list(Parity):
             raise ModelError(f"The model is damaged: {name!r} names no part of the picture.")
-        doubt = int(low), int(high)
+        score_range = int(low), int(high)
         return cls(
-            doubt, Squares(int(squares)), taps, follows_belief, projections, plan_sweep(trees)
+            score_range, Parity(int(parity)), taps, follows_scores, projections, plan_sweep(trees)
         )
 
     def apply(self, stack: Stack) -> None:
-        pixels = doubtful_pixels(stack, self.doubt, self.squares)
-        grid = lay_grid(stack, self.taps, self.follows_belief)
-        beliefs = _run_stage(self.sweep, grid, self.projections, pixels)
-        revise(stack, self.doubt, self.squares, pixels, beliefs)
+        """Update the uncertain pixels of the stack's score map, in place."""
+        pixels = uncertain_pixels(stack, self.score_range, self.parity)
+        grid = lay_grid(stack, self.taps, self.follows_scores)
+        scores = _run_stage(self.sweep, grid, self.projections, pixels)
+        revise(stack, self.score_range, self.parity, pixels, scores)
 
 
 def read_projections(arrays: Arrays, name: str, tap_count: int) -> Projections:
+    """Read and check stage `name`'s projections of `tap_count` samples, or raise `ModelError`."""
     weights = checked_array(arrays, f"{name}.weights", np.int8, (None, tap_count))
     if len(weights) % GROUP:
         raise ModelError(f"The model is damaged: {name!r} has an incomplete group of projections.")
@@ -98,13 +103,13 @@ def read_projections(arrays: Arrays, name: str, tap_count: int) -> Projections:
 
 @kernel
 def _run_gate(
-    sweep: Sweep, planes: NDArray[np.uint8], spans: NDArray[np.int64], beliefs: NDArray[np.uint8]
+    sweep: Sweep, planes: NDArray[np.uint8], spans: NDArray[np.int64], scores: NDArray[np.uint8]
 ) -> None:
     """Pack the field's rows into full tiles, and score those."""
     data, width = planes.ravel(), planes.shape[2]
     features = empty_tile(GATE_CHANNELS)
     waiting = empty_tile(MAX_LEAVES)
-    score, scored = np.empty(TILE, np.float32), np.empty(TILE, np.uint8)
+    log_odds, scored = np.empty(TILE, np.float32), np.empty(TILE, np.uint8)
     runs = np.array(
         [y * width + x for y in range(len(spans)) for x in range(spans[y, 0], spans[y, 1], _RUN_PX)]
     )
@@ -112,13 +117,13 @@ def _run_gate(
         starts = runs[first : first + TILE // _RUN_PX]
         for channel in range(GATE_CHANNELS):
             for run in range(len(starts)):
-                at = channel * len(beliefs) + starts[run]
+                at = channel * len(scores) + starts[run]
                 store(features, channel * TILE + run * _RUN_PX, load(data, at, _RUN_PX))
                 prefetch(data, at + width)
-        sweep_tile(sweep, features, waiting, score)
-        to_beliefs(score, scored)
+        sweep_tile(sweep, features, waiting, log_odds)
+        to_scores(log_odds, scored)
         for run in range(len(starts)):
-            store(beliefs, starts[run], load(scored, run * _RUN_PX, _RUN_PX))
+            store(scores, starts[run], load(scored, run * _RUN_PX, _RUN_PX))
 
 
 @kernel
@@ -128,15 +133,15 @@ def _run_stage(
     projections: Projections,
     pixels: NDArray[np.int32],
 ) -> NDArray[np.uint8]:
-    beliefs = np.empty(len(pixels), np.uint8)
+    scores = np.empty(len(pixels), np.uint8)
     samples = np.zeros(projections.weights.shape[1] * BATCH, np.int32)
     features = empty_tile(PLAIN_FEATURES + len(projections.weights))
     waiting = empty_tile(MAX_LEAVES)
-    score = np.empty(TILE, np.float32)
+    log_odds = np.empty(TILE, np.float32)
     for first in range(0, len(pixels), TILE):
         for batch in range(first, min(first + TILE, len(pixels)), BATCH):
             sample_batch(grid, pixels[batch : batch + BATCH], samples)
             project_batch(projections, samples, features[batch - first :])
-        sweep_tile(sweep, features, waiting, score)
-        to_beliefs(score, beliefs[first:])
-    return beliefs
+        sweep_tile(sweep, features, waiting, log_odds)
+        to_scores(log_odds, scores[first:])
+    return scores

@@ -15,8 +15,8 @@ from funduswatch.forest.lanes import (
     store,
 )
 from funduswatch.forest.sweep import TILE, empty_tile
-from funduswatch.vessels.cascade.belief import belief_orientation, spread_belief
 from funduswatch.vessels.cascade.channels import CHANNELS, Channel, Stack, squeeze
+from funduswatch.vessels.cascade.score_map import blur_score_map, score_orientation
 
 ANGLES = 32
 BATCH = 64
@@ -56,25 +56,26 @@ class Projections(NamedTuple):
     gains: NDArray[np.float32]
 
 
-def lay_grid(stack: Stack, taps: NDArray[np.float32], follows_belief: bool) -> Grid:
-    """Place `taps`, rows of (channel, along, across) in pixels, at every angle.
+def lay_grid(stack: Stack, taps: NDArray[np.float32], follows_scores: bool) -> Grid:
+    """Return the byte offsets of (N, 3) `taps`, rows of (channel, along, across) in pixels.
 
-    The grid is turned to the picture's own lines, or else to the vessels found so far.
+    The grid is turned to the vessels found so far if `follows_scores`, and otherwise to the
+    picture's own lines. The context planes that the taps read are brought up to date.
     """
     if len(taps) % 2:
         raise ValueError("Taps are read in pairs, so their number must be even.")
-    levels = max(int(taps[:, 0].max()) + 1 - Channel.CONTEXT, int(follows_belief))
+    levels = max(int(taps[:, 0].max()) + 1 - Channel.CONTEXT, int(follows_scores))
     if levels:
-        spread_belief(stack, levels)
+        blur_score_map(stack, levels)
     height, width = stack.canvas.shape
     offsets = _offsets(taps, height, width)
     furthest = np.full(CHANNELS, -1, np.int32)
     np.maximum.at(furthest, taps[:, 0].astype(int), np.hypot(taps[:, 1], taps[:, 2]).astype("i4"))
-    furthest[Channel.GREEN : Channel.BELIEF] = furthest[Channel.GREEN]
+    furthest[Channel.GREEN : Channel.SCORE] = furthest[Channel.GREEN]
     fronts = (np.arange(CHANNELS, dtype=np.int32) * height + furthest + 4) * width
     return Grid(
         stack.planes.ravel(),
-        belief_orientation(stack) if follows_belief else stack.orientation,
+        score_orientation(stack) if follows_scores else stack.orientation,
         width,
         _offsets(_PROBES, height, width)[::4].copy(),
         offsets,
@@ -186,7 +187,7 @@ def project_batch(
 
 @kernel
 def sample_matrix(grid: Grid, pixels: NDArray[np.int32]) -> NDArray[np.uint8]:
-    """The samples that serving would take, as (pixels, taps), for training."""
+    """Return the (N, taps) samples that serving takes at (N,) flat indices, for training."""
     matrix = np.empty((len(pixels), grid.offsets.shape[1]), np.uint8)
     samples = np.zeros(matrix.shape[1] // 2 * BATCH, np.int32)
     for first in range(0, len(pixels), BATCH):
@@ -199,7 +200,7 @@ def sample_matrix(grid: Grid, pixels: NDArray[np.int32]) -> NDArray[np.uint8]:
 
 @kernel
 def project_matrix(projections: Projections, matrix: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """The features that serving would make of those samples, as (pixels, features)."""
+    """Return the (N, features) bytes that serving makes of (N, taps) samples, for training."""
     out = np.empty((len(matrix), PLAIN_FEATURES + len(projections.weights)), np.uint8)
     samples = np.zeros(matrix.shape[1] // 2 * BATCH, np.int32)
     features = empty_tile(out.shape[1])

@@ -39,7 +39,7 @@ class Pixels(NamedTuple):
 Parameters = TypeVar("Parameters", bound=ForestParameters)
 
 
-class DeepForestMethod(ABC, Generic[Parameters]):
+class RandomForestMethod(ABC, Generic[Parameters]):
     """A fitted method. Subclasses say what the features are."""
 
     parameter_type: type[Parameters]
@@ -60,13 +60,14 @@ class DeepForestMethod(ABC, Generic[Parameters]):
 
     @staticmethod
     def finish(probability: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """Post-process the forest's answer."""
+        """Post-process an (H, W) probability, 0..255."""
         return probability
 
     def working_diameter_px(self, field_diameter_px: float) -> float:
         return self._parameters.diameter_px
 
     def probability(self, view: View) -> NDArray[np.uint8]:
+        """Return the (H, W) probability of vessel, 0..255, for a view."""
         probability = np.zeros(view.inside.size, np.uint8)
         index, features = self.features(view, self._parameters)
         probability[index] = np.rint(255 * self._walk.score(features).clip(0, 1))

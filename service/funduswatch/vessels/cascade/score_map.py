@@ -1,4 +1,7 @@
-"""A stage's answer as one byte a pixel, and what the next stage reads from it."""
+"""The score map, a stage's output as one byte a pixel, and the features made from it.
+
+A score runs from 0 to 254 and rises with the log-odds of vessel. 127 is a probability of 0.5.
+"""
 
 import cv2
 import numpy as np
@@ -13,9 +16,9 @@ _SURE = 4080
 """A probability of 1 while it is blurred, so that sixteen of them add up within 16 bits."""
 
 
-def belief_of(probability: float) -> int:
-    """The belief, a byte, that stands for a probability."""
-    return int(_belief.py_func(np.float32(np.log(probability / (1 - probability)))))  # type: ignore[attr-defined]
+def score_of(probability: float) -> int:
+    """Return the score, 0..254, for a probability strictly between 0 and 1."""
+    return int(_score.py_func(np.float32(np.log(probability / (1 - probability)))))  # type: ignore[attr-defined]
 
 
 def _probabilities() -> NDArray[np.uint8]:
@@ -27,17 +30,21 @@ def _probabilities() -> NDArray[np.uint8]:
 _PROBABILITIES = _probabilities()
 
 
-def to_probability(belief: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    return np.asarray(cv2.LUT(belief, _PROBABILITIES))
+def to_probability(score_map: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Convert (H, W) scores to (H, W) probabilities, 0..255."""
+    return np.asarray(cv2.LUT(score_map, _PROBABILITIES))
 
 
-def spread_belief(stack: Stack, levels: int) -> None:
-    """Bring the first `levels` context planes up to date with the belief."""
-    _spread(stack.belief, stack.planes[Channel.CONTEXT :][:levels])
+def blur_score_map(stack: Stack, levels: int) -> None:
+    """Recompute the stack's first `levels` context planes from its score map, in place."""
+    _blur_levels(stack.score_map, stack.planes[Channel.CONTEXT :][:levels])
 
 
-def belief_orientation(stack: Stack) -> NDArray[np.float32]:
-    """Like `Stack.orientation`, but of the vessels found so far, from the first context plane."""
+def score_orientation(stack: Stack) -> NDArray[np.float32]:
+    """Return (2, H/2, W/2) vectors like `Stack.orientation`, for the vessels found so far.
+
+    It reads the first context plane, so call `blur_score_map` first.
+    """
     tensor = _gradient_tensor(stack.planes[Channel.CONTEXT])
     for component in tensor:
         cv2.GaussianBlur(component, (5, 5), 1, dst=component)
@@ -45,7 +52,7 @@ def belief_orientation(stack: Stack) -> NDArray[np.float32]:
 
 
 @inline
-def _belief(log_odds: np.float32) -> np.uint8:
+def _score(log_odds: np.float32) -> np.uint8:
     """A byte that keeps small probabilities apart, and needs no exponential."""
     f32 = np.float32
     return np.uint8(
@@ -54,27 +61,28 @@ def _belief(log_odds: np.float32) -> np.uint8:
 
 
 @kernel
-def to_beliefs(score: NDArray[np.float32], beliefs: NDArray[np.uint8]) -> None:
-    for i in range(min(len(score), len(beliefs))):
-        beliefs[i] = _belief(score[i])
+def to_scores(log_odds: NDArray[np.float32], scores: NDArray[np.uint8]) -> None:
+    """Write the score of each of (N,) log-odds into `scores`, as far as both arrays reach."""
+    for i in range(min(len(log_odds), len(scores))):
+        scores[i] = _score(log_odds[i])
 
 
 @kernel
-def _spread(belief: Plane, out: Plane) -> None:
+def _blur_levels(score_map: Plane, out: Plane) -> None:
     """Blur by [1 2 1] again and again, with its taps twice as far apart each time.
 
     Rows pass through all levels together, each level some rows behind the last, so that only a
     ring of recent rows is held. The square root gives faint vessels most of a byte's range.
     """
     u16, f32 = np.uint16, np.float32
-    height, width = belief.shape
+    height, width = score_map.shape
     ring, pad = 2 ** (len(out) + 1), 2 ** len(out)
     recent = np.zeros((len(out) + 1, ring, width), np.uint16)
     column_sums = np.zeros(width + 2 * pad, np.uint16)
     for newest in range(height + pad):
-        source, row = belief[min(newest, height - 1)], recent[0, newest % ring]
+        source, row = score_map[min(newest, height - 1)], recent[0, newest % ring]
         for x in range(width):
-            # This cubic is within about 0.01 of the belief's probability, and beats a table.
+            # This cubic is within about 0.01 of the score's probability, and faster than a table.
             share = f32(source[x]) * f32(1 / 254)
             row[x] = u16(share * share * (f32(3 * _SURE) - f32(2 * _SURE) * share))
         for level in range(len(out)):

@@ -1,4 +1,4 @@
-"""Turn labelled photographs into many views at other sizes and from other cameras."""
+"""Turn labelled photographs into augmented samples: other sizes, cameras and lesions."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ from funduswatch.vessels.view import View, make_view, resize
 UNKNOWN = 2
 
 _SHRUNK_SHARE = 0.45
-"""How many lessons imitate a camera of fewer pixels."""
+"""The share of samples that imitate a camera of fewer pixels."""
 _ZOOMS = (0.85, 1.25)
 """Cameras' fields span different angles, which makes the same vessel wider or narrower."""
 _COARSE_PX, _FINE_PX = 540, 900
@@ -30,8 +30,8 @@ of 255, to count as vessel. At `_FINE_PX` it needs the usual half."""
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
-    """A view to learn from."""
+class AugmentedSample:
+    """An altered view of a labelled photograph, with (H, W) labels."""
 
     view: View
     labels: NDArray[np.uint8]
@@ -40,7 +40,7 @@ class Lesson:
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A labelled photograph, reduced to the most that its lessons can use."""
+    """A labelled photograph, reduced to the most that its samples can use."""
 
     view: View
     vessels: NDArray[np.uint8]
@@ -50,14 +50,14 @@ class Source:
     region: NDArray[np.uint8]
 
 
-def draw_lessons(
+def draw_samples(
     examples: Sequence[Example],
     parameters: CascadeParameters,
     rng: np.random.Generator,
     progress: Progress,
     step: str,
-) -> Iterator[tuple[Lesson, float]]:
-    """Yield lessons from every example, one at a time, each with its share of the samples.
+) -> Iterator[tuple[AugmentedSample, float]]:
+    """Yield augmented samples of every example, each with its share, 0..1, of the pixels to draw.
 
     A data set's share grows with the square root of its size, so a small camera still counts.
     """
@@ -70,7 +70,7 @@ def draw_lessons(
         count = max(round(share * parameters.lessons), 1)
         source = make_source(load(example), parameters)
         for _ in range(count):
-            yield make_lesson(source, parameters, rng), share / count
+            yield make_sample(source, parameters, rng), share / count
 
 
 def make_source(labelled: Labelled, parameters: CascadeParameters) -> Source:
@@ -81,7 +81,9 @@ def make_source(labelled: Labelled, parameters: CascadeParameters) -> Source:
     return Source(view, vessels, centre_lines, view.reduce(labelled.region))
 
 
-def make_lesson(source: Source, parameters: CascadeParameters, rng: np.random.Generator) -> Lesson:
+def make_sample(
+    source: Source, parameters: CascadeParameters, rng: np.random.Generator
+) -> AugmentedSample:
     smallest = min(parameters.min_diameter_px, parameters.max_diameter_px)
     diameter_px = min(max(source.view.diameter_px, smallest), parameters.max_diameter_px)
     if rng.random() < _SHRUNK_SHARE:
@@ -105,7 +107,7 @@ def make_lesson(source: Source, parameters: CascadeParameters, rng: np.random.Ge
         rows, columns = (source.centre_lines * shape).astype(int).T
         vessels[rows, columns] |= coverage[rows, columns] > 50
     labels = np.where(resize(source.region, shape) > 127, vessels, np.uint8(UNKNOWN))
-    return Lesson(View(rgb, inside, field, diameter_px), labels)
+    return AugmentedSample(View(rgb, inside, field, diameter_px), labels)
 
 
 def _log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
