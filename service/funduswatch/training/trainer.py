@@ -97,7 +97,9 @@ def calibrate(
         counts = Counts.of(levels, labelled.vessels, labelled.region)
         curves.setdefault(example.dataset, []).append(getattr(counts, goal))
     means = {dataset: np.mean(rows, axis=0) for dataset, rows in curves.items()}
-    weights = [1 + (name == manifest.parameters.get("emphasis")) for name in means]
+    parameters = METHODS[manifest.method].parameter_type.model_validate(manifest.parameters)
+    is_cascade = isinstance(parameters, CascadeParameters)
+    weights = [parameters.weight_of(name) if is_cascade else 1 for name in means]
     level = int(np.average(list(means.values()), axis=0, weights=weights)[:255].argmax())
     chosen = {
         "threshold": round((level + 0.5) / 255, 4),

@@ -62,9 +62,7 @@ def draw_samples(
     A data set's share grows with the square root of its size, so a small camera still counts.
     """
     sizes = Counter(example.dataset for example in examples)
-    weights = {
-        name: size**0.5 * (1 + (name == parameters.emphasis)) for name, size in sizes.items()
-    }
+    weights = {name: size**0.5 * parameters.weight_of(name) for name, size in sizes.items()}
     for example in progress(examples, step):
         share = weights[example.dataset] / sum(weights.values()) / sizes[example.dataset]
         count = max(round(share * parameters.lessons), 1)

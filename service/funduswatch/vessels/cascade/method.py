@@ -46,6 +46,10 @@ class CascadeParameters(Record):
     grey_share: Annotated[float, Field(ge=0, le=1)] = 0.15
     emphasis: str = ""
 
+    def weight_of(self, dataset: str) -> int:
+        """Return how much a data set counts, in the fit and for the threshold."""
+        return 2 if dataset == self.emphasis else 1
+
 
 def stage_name(index: int) -> str:
     """Return the prefix of a steered stage's arrays. `index` counts from 0."""
