@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import cv2
 import numpy as np
 import pytest
@@ -54,7 +56,11 @@ def test_results_have_the_images_size_and_stay_in_the_field(name):
     assert 0.04 < result.mask[result.fov].mean() < 0.2
     assert not result.probability[~result.fov].any()
     np.testing.assert_array_equal(result.mask, result.probability > result.model.manifest.threshold)
-    assert dice(result.mask, segmented(photograph(700)).mask) > 0.7
+
+
+@pytest.mark.parametrize(("one", "other"), list(combinations(NAMES, 2)))
+def test_any_two_methods_mostly_agree(one, other):
+    assert 0.7 < dice(*(segmented(photograph(700), name).mask for name in (one, other))) < 1
 
 
 @pytest.mark.parametrize("turn", [np.rot90, np.fliplr])
