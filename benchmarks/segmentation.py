@@ -1,13 +1,12 @@
 """The default model, file to mask, against a small neural network on ONNX Runtime.
 
-python -m benchmarks.segmentation DATA_FOLDER YARDSTICK_SCRIPT
+python -m benchmarks.segmentation DATA_FOLDER [--model M]
 
 Times are warm CPU seconds on one thread. The two take turns on each image.
 """
 
 import argparse
 import os
-import runpy
 import statistics
 import subprocess
 import sys
@@ -19,17 +18,18 @@ import cv2
 from threadpoolctl import threadpool_limits
 
 import funduswatch
+from benchmarks import yardstick
 from funduswatch.training.examples import read_manifest
 
 YARDSTICK_SIZES = {"drive": 512, "stare": 512, "chase": 512, "hrf": 1024}
 
 
-def compare(title: str, paths: list[Path], size: int, yardstick: dict, model: str | None) -> None:
-    network, rows = yardstick["network"](), []
+def compare(title: str, paths: list[Path], size: int, model: str | None) -> None:
+    network, rows = yardstick.network(), []
     for path in [paths[0], *paths]:
         start = time.process_time()
         _ = funduswatch.segment(path, model).mask
-        rows.append((time.process_time() - start, yardstick["seconds"](network, path, size)))
+        rows.append((time.process_time() - start, yardstick.seconds(network, path, size)))
     ours, theirs = map(statistics.median, zip(*rows[1:], strict=True))
     print(f"| {title} | {ours:.3f} | {size} | {theirs:.3f} | {theirs / ours:.1f} |", flush=True)
 
@@ -54,7 +54,6 @@ def command(*arguments: object) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("yardstick", type=Path)
     parser.add_argument("--model")
     arguments = parser.parse_args()
     images = {
@@ -71,14 +70,13 @@ def main() -> None:
             )
         cv2.setNumThreads(1)
         threadpool_limits(1)
-        yardstick = runpy.run_path(str(arguments.yardstick))
         print("\n| Input | Ours, s | Network's size | Network, s | Ratio |\n" + "|---" * 5 + "|")
         for name, size in YARDSTICK_SIZES.items():
-            compare(name, images[name], size, yardstick, arguments.model)
+            compare(name, images[name], size, arguments.model)
         large = [Path(scratch, path.name) for path in images["hrf"][:5]]
         for source, target in zip(images["hrf"], large, strict=False):
             cv2.imwrite(target, cv2.resize(cv2.imread(source), (6000, 4000)))
-        compare("24-megapixel JPEG", large, 1024, yardstick, arguments.model)
+        compare("24-megapixel JPEG", large, 1024, arguments.model)
 
 
 if __name__ == "__main__":
