@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Container, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +15,10 @@ MARKER = ".funduswatch"
 _NETWORK_TYPES = re.compile(
     r"nfs.*|cifs|smb.*|9p|afs|ceph|coda|glusterfs|lustre|ncpfs|ocfs2|gfs2|vboxsf|davfs|fuse(\..*)?"
 )
+# Disks that the machine cannot run without, whether or not fstab lists them.
+_SYSTEM_DISKS = {"/", "/home", "/opt", "/run", "/srv", "/tmp", "/usr", "/var", "/var/tmp"}
+_OPTIONAL = {"nofail", "noauto"}
+_MOST_LINKS = 40
 
 
 class FolderAwayError(PassingError):
@@ -27,6 +33,21 @@ class Place:
     # folders and device numbers change with each mount, so neither can say that it is mounted.
     volume_depth: int
     inode: int
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A file system that may come and go while the machine runs: a share, or a removable disk."""
+
+    file_system: str
+    is_share: bool
+    """It is remote or mounted on demand, so any call that touches it may fail or hang."""
+    is_mounted: bool
+
+    @property
+    def network_type(self) -> str | None:
+        """The kind of network or FUSE file system that this is, or None for a local disk."""
+        return self.file_system if _NETWORK_TYPES.fullmatch(self.file_system) else None
 
 
 def locate(folder: Path, remembered: Place | None) -> Place:
@@ -45,6 +66,9 @@ def locate(folder: Path, remembered: Place | None) -> Place:
     except OSError as error:
         raise FolderAwayError(f"{folder} cannot be reached: {error.strerror}.") from error
     assert remembered is not None
+    if place.inode == remembered.inode and remembered.volume_depth == len(real.parts):
+        # It only seemed to be a file system of its own, in a sandbox that hid its parent.
+        return place
     shift = place.volume_depth - remembered.volume_depth
     if shift < 0 or (shift == 0 and is_empty and top != real):
         raise FolderAwayError(
@@ -67,10 +91,84 @@ def mounts_below(folder: Path) -> list[str]:
     return [point.removeprefix(prefix) for point in _mount_table() if point.startswith(prefix)]
 
 
+def changing_mounts() -> dict[Path, Mount]:
+    """The shares and removable disks, by mount point. None of them is touched.
+
+    Those that fstab or a mount unit names are included, whether they are mounted or not.
+    """
+    mounted = _mount_table()
+    shares = {point: kind for point, kind in mounted.items() if _is_share(kind)}
+    disks, fixed = dict(mounted), set(_SYSTEM_DISKS)
+    for written, kind, options in _configured_mounts():
+        point = str(follow_links(Path(written), set(map(Path, [*shares, written])))[0])
+        if _is_share(kind) or options & {"_netdev", "x-systemd.automount"}:
+            if shares.get(point, "autofs") == "autofs":
+                shares[point] = kind
+        elif options & _OPTIONAL:
+            disks.setdefault(point, kind)
+        else:
+            fixed.add(point)
+    return {
+        Path(point): Mount(kind, point in shares, mounted.get(point, "autofs") != "autofs")
+        for point, kind in (disks | shares).items()
+        if point != "/" and (point in shares or point not in fixed)
+    }
+
+
+def follow_links(path: Path, shares: Container[Path]) -> tuple[Path, list[Path]]:
+    """Resolve an absolute path as far as the first of `shares`, which is not touched.
+
+    Returns the path, and the symbolic links that led to it.
+    """
+    real, names = Path("/"), list(path.parts[1:])
+    links: list[Path] = []
+    while names:
+        name = names.pop(0)
+        real = real.parent if name == ".." else real / name
+        if real in shares:
+            return real.joinpath(*names), links
+        if len(links) < _MOST_LINKS:
+            with suppress(OSError):
+                target = real.parent / real.readlink()
+                links.append(real)
+                real, names = Path("/"), [*target.parts[1:], *names]
+    return real, links
+
+
+def _is_share(kind: str) -> bool:
+    return kind == "autofs" or bool(_NETWORK_TYPES.fullmatch(kind))
+
+
 def _mount_table() -> dict[str, str]:
-    table = Path("/proc/self/mountinfo")
-    kinds = {}
-    for line in os.fsdecode(table.read_bytes()).split("\n")[:-1] if table.exists() else ():
-        point = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), line.split(" ")[4])
-        kinds[point] = line.split(" - ")[1].split(" ")[0]
-    return kinds
+    return {
+        _unescape(line.split(" ")[4]): line.split(" - ")[1].split(" ")[0]
+        for line in _read(Path("/proc/self/mountinfo")).split("\n")[:-1]
+    }
+
+
+def _configured_mounts() -> Iterator[tuple[str, str, set[str]]]:
+    """The mount point, type and options of each line of fstab and each of the site's units."""
+    for line in _read(Path("/etc/fstab")).splitlines():
+        device, point, kind, options, *_ = *line.split(), "", "", "", ""
+        if point.startswith("/") and not device.startswith("#"):
+            yield _unescape(point), kind, set(options.split(","))
+    for unit in Path("/etc/systemd/system").glob("*.mount"):
+        keys = dict(re.findall(r"(?m)^\s*(\w+)\s*=[ \t]*(.*?)\s*$", _read(unit)))
+        if keys.get("Where", "").startswith("/"):
+            # Nothing in the unit itself says that the machine waits for it.
+            yield (
+                keys["Where"],
+                keys.get("Type", ""),
+                {"nofail", *keys.get("Options", "").split(",")},
+            )
+
+
+def _read(file: Path) -> str:
+    try:
+        return os.fsdecode(file.read_bytes())
+    except OSError:
+        return ""
+
+
+def _unescape(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), field)

@@ -8,13 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from funduswatch.mounts import Mount
 from funduswatch.operations.units import CLUSTER_DROP_IN, Program, render_config, render_units
 from funduswatch.settings import Settings, SettingsError
 from tests.support.machine import need
 
 PROGRAM = Program(Path(sys.executable), (Path("/opt/funduswatch"),))
 SITE = Settings(
-    incoming=Path("/home/camera/Bilder für 100%"),
+    incoming=Path("/srv/camera/Bilder für 100%"),
     outbox=Path("/mnt/eye clinic/results"),
     staff_group="eyes",
 )
@@ -23,7 +24,7 @@ SITE = Settings(
 @pytest.fixture
 def units(tmp_path):
     need("systemd-analyze")
-    for name, text in render_units(SITE, PROGRAM).items():
+    for name, text in render_units(SITE, PROGRAM, {}).items():
         (tmp_path / name).write_text(text)
     return tmp_path
 
@@ -43,17 +44,28 @@ def test_the_check_notices_a_misspelt_key(units):
     assert analyze("verify", "--recursive-errors=no", unit).returncode != 0
 
 
-@pytest.mark.parametrize("unit", ["", "-review", "-backup", "-health", "-retention"])
-def test_security_score_is_two_or_lower(units, unit):
-    report = analyze("security", "--offline=true", units / f"funduswatch{unit}.service").stdout
+@pytest.mark.parametrize("unit", ["", "-review", "-backup", "-health", "-retention", "-verify"])
+@pytest.mark.parametrize("share", ["/mnt/nas", "/nas", "/home/nas"])
+def test_security_score_is_two_or_lower_wherever_the_share_is(tmp_path, unit, share):
+    need("systemd-analyze")
+    site = Settings(outbox=Path(share, "results"), backup_folder=Path(share, "backups"))
+    mounts = {Path(share): Mount("cifs", is_share=True, is_mounted=True)}
+    file = tmp_path / f"funduswatch{unit}.service"
+    file.write_text(render_units(site, PROGRAM, mounts)[file.name])
+    report = analyze("security", "--offline=true", file).stdout
     assert float(re.search(r"exposure level for \S+: ([\d.]+)", report)[1]) <= 2.0
 
 
-def test_daemon_may_write_its_folders_and_only_read_a_share_in_home():
-    lines = render_units(SITE, PROGRAM)["funduswatch.service"].splitlines()
-    assert 'ReadWritePaths="-/var/lib/funduswatch" "-/mnt/eye clinic/results"' in lines
-    assert 'BindReadOnlyPaths="-/home/camera/Bilder für 100%%"' in lines
-    assert {"Group=eyes", "PrivateNetwork=yes", "Type=notify"} <= set(lines)
+def test_on_local_disks_the_daemon_is_given_its_own_folders_and_no_more():
+    lines = render_units(Settings(staff_group="eyes"), PROGRAM, {})[
+        "funduswatch.service"
+    ].splitlines()
+    assert [line for line in lines if "Paths=" in line] == [
+        'ReadWritePaths="-/srv/funduswatch/outbox" "-/var/lib/funduswatch"'
+    ]
+    assert {"Group=eyes", "ProtectSystem=strict", "ProtectHome=tmpfs", "PrivateTmp=yes"} <= set(
+        lines
+    )
 
 
 def test_optional_settings_open_just_what_they_need(tmp_path):
@@ -65,13 +77,13 @@ def test_optional_settings_open_just_what_they_need(tmp_path):
         "cluster_scheduler": "tls://scheduler.example:8786",
         "cluster_key_file": key,
     }
-    units = render_units(SITE.model_copy(update=optional), PROGRAM)
-    assert '"-/home/camera/Bilder für 100%%" "-/srv/done"\n' in units["funduswatch.service"]
+    units = render_units(SITE.model_copy(update=optional), PROGRAM, {})
+    assert '"-/srv/camera/Bilder für 100%%" "-/srv/done"' in units["funduswatch.service"]
     assert f'BindReadOnlyPaths="-{key}"' in units["funduswatch.service"]
     assert 'status --metrics "/var/lib/exporter/f.prom"' in units["funduswatch-health.service"]
     assert 'ReadWritePaths="-/var/lib/exporter"' in units["funduswatch-health.service"]
     assert "PrivateNetwork=no" in units[CLUSTER_DROP_IN]
-    assert CLUSTER_DROP_IN not in render_units(SITE, PROGRAM)
+    assert CLUSTER_DROP_IN not in render_units(SITE, PROGRAM, {})
     for name, text in units.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
@@ -81,7 +93,7 @@ def test_optional_settings_open_just_what_they_need(tmp_path):
 
 def test_folder_name_cannot_add_a_line_to_a_unit():
     with pytest.raises(SettingsError, match="cannot name"):
-        render_units(Settings(outbox=Path("/a\nUser=root")), PROGRAM)
+        render_units(Settings(outbox=Path("/a\nUser=root")), PROGRAM, {})
 
 
 @settings(derandomize=True, max_examples=50)

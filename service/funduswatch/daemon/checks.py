@@ -1,35 +1,17 @@
 """Set-ups that would lose or leak data, which are refused before anything is written."""
 
 import grp
-import itertools
 import os
 import pwd
-import threading
 from pathlib import Path
 
-from funduswatch.mounts import network_type
+from funduswatch.operations.folders import check_layout
 from funduswatch.settings import Settings, SettingsError
-
-_RESOLVE_SECONDS = 2.0
 
 
 def check_folders(settings: Settings) -> None:
-    named = {
-        name: _resolved(path)
-        for name in ("incoming", "outbox", "state", "processed")
-        if (path := getattr(settings, name))
-    }
-    for (inner, inner_path), (outer, outer_path) in itertools.permutations(named.items(), 2):
-        if inner_path.is_relative_to(outer_path):
-            raise SettingsError(
-                f"The {inner} folder ({inner_path}) lies inside the {outer} folder ({outer_path}). "
-                "Give each a folder of its own, side by side."
-            )
-    if kind := network_type(settings.state):
-        raise SettingsError(
-            f"The state folder ({settings.state}) is on a network or FUSE file system ({kind}), "
-            "where SQLite can corrupt its database. Set `state` to a folder on a local disk."
-        )
+    """Raise SettingsError if this process must not run the service on these folders."""
+    check_layout(settings)
     if owner := other_owner(settings.state):
         raise SettingsError(
             f"{settings.state} belongs to {owner}, who could not read what root writes there. "
@@ -60,12 +42,3 @@ def staff_group_id(settings: Settings) -> int | None:
             "to that group. Add it to the group, or run `funduswatch install` again."
         )
     return group_id
-
-
-def _resolved(path: Path) -> Path:
-    """With links followed or, if its share hangs, as written: the service must still start."""
-    answers = [path]
-    thread = threading.Thread(target=lambda: answers.append(path.resolve()), daemon=True)
-    thread.start()
-    thread.join(_RESOLVE_SECONDS)
-    return answers[-1]

@@ -9,10 +9,13 @@ import stat
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 
 from funduswatch.errors import RefusedError
+from funduswatch.mounts import changing_mounts
+from funduswatch.operations.folders import check_backup_folder, check_layout, is_away
 from funduswatch.operations.units import (
     CLUSTER_DROP_IN,
     Program,
@@ -22,26 +25,33 @@ from funduswatch.operations.units import (
 )
 from funduswatch.packaged import packaged_folder
 from funduswatch.settings import SYSTEM_CONFIG, Settings, load_settings
+from funduswatch.store.layout import Layout
 
 UNIT_FOLDER = Path("/etc/systemd/system")
 _SHARE_TIMEOUT_S = 30
 
 
 def site_settings(flags: Mapping[str, object]) -> tuple[Settings, str]:
-    """The installed settings with the flags applied, and the file that says the same."""
+    """The installed settings with the flags applied, and the file that says the same.
+
+    Raises RefusedError for settings that the service or its timers would refuse later.
+    """
     base = (
         SYSTEM_CONFIG if SYSTEM_CONFIG.exists() else packaged_folder("config") / SYSTEM_CONFIG.name
     )
     settings = load_settings(base, None, **flags)
     if settings.staff_group is None:
         raise RefusedError("Say which group may read the results: --staff-group GROUP.")
+    check_layout(settings)
+    check_backup_folder(settings)
+    _check_cluster(settings)
     chosen = {key: getattr(settings, key) for key in flags}
     return settings, render_config(base.read_text(encoding="utf-8-sig"), chosen)
 
 
 def write_files(settings: Settings, config_text: str, units: Path, config: Path) -> Iterator[str]:
     """Write the units into the folder `units`, and the settings to `config`."""
-    rendered = render_units(settings, _this_program())
+    rendered = render_units(settings, _this_program(), changing_mounts())
     files = {config: config_text} | {units / name: text for name, text in rendered.items()}
     (units / CLUSTER_DROP_IN).unlink(missing_ok=True)
     for path, text in files.items():
@@ -61,14 +71,30 @@ def install(settings: Settings, config_text: str) -> Iterator[str]:
     staff = str(settings.staff_group)
     if not _group_exists(staff):
         raise RefusedError(f"There is no group {staff!r}. Create it with: groupadd {staff}")
+    if is_away(settings.state):
+        raise RefusedError(f"The disk that holds {settings.state} is not mounted. Mount it first.")
     yield from _create_accounts(settings)
-    yield from _create_folders(settings, staff)
-    if problems := list(_access_problems(settings, staff)):
+    # A camera that is switched off must not hold up an upgrade.
+    folders = {folder for folder, _, _ in _needs(settings, staff)}
+    away = sorted(filter(is_away, folders))
+    for folder in away:
+        yield f"Left {folder} unchecked: its share or disk is not mounted, or does not answer"
+    yield from _create_folders(settings, staff, away)
+    if problems := list(_access_problems(settings, staff, away)):
         raise RefusedError(
             "\n".join([*problems, "No unit was written. Mend this and run it again."])
         )
     yield f"Checked that {settings.service_user} can run the program and reach the folders"
     yield from write_files(settings, config_text, UNIT_FOLDER, SYSTEM_CONFIG)
+
+
+def _check_cluster(settings: Settings) -> None:
+    if settings.cluster_scheduler and len(cluster_files(settings)) < 3:
+        raise RefusedError(
+            "A cluster needs cluster_ca_file, cluster_cert_file and cluster_key_file."
+        )
+    if settings.cluster_scheduler and not find_spec("distributed"):
+        raise RefusedError('A cluster needs the extra `cluster`: pip install ".[cluster]"')
 
 
 def _this_program() -> Program:
@@ -107,7 +133,7 @@ def _run(*command: str) -> None:
         raise RefusedError(f"{' '.join(command)} failed: {done.stderr.strip()}")
 
 
-def _create_folders(settings: Settings, staff: str) -> Iterator[str]:
+def _create_folders(settings: Settings, staff: str, away: Container[Path]) -> Iterator[str]:
     user, auditors = settings.service_user, settings.auditor_group
     state = settings.state
     if state.is_dir() and any(state.iterdir()) and not _is_state_folder(settings):
@@ -123,7 +149,7 @@ def _create_folders(settings: Settings, staff: str) -> Iterator[str]:
     if settings.processed:
         sites[settings.processed] = (staff, 0o2750)
     for folder, (group, mode) in (ours | sites).items():
-        is_new = not folder.exists()
+        is_new = folder not in away and not folder.exists()
         if is_new:
             _make_folders(folder)
             yield f"Created {folder}"
@@ -137,7 +163,9 @@ def _create_folders(settings: Settings, staff: str) -> Iterator[str]:
 
 def _is_state_folder(settings: Settings) -> bool:
     ours = {settings.review_token_file.parent.name, "lost+found"}
-    return settings.database.exists() or {path.name for path in settings.state.iterdir()} <= ours
+    # The lock outlives a database that has been lost.
+    was_used = settings.database.exists() or Layout(settings.state).lock.exists()
+    return was_used or {path.name for path in settings.state.iterdir()} <= ours
 
 
 def _make_folders(folder: Path) -> None:
@@ -148,7 +176,7 @@ def _make_folders(folder: Path) -> None:
             path.chmod(0o755)
 
 
-def _access_problems(settings: Settings, staff: str) -> Iterator[str]:
+def _access_problems(settings: Settings, staff: str, away: Container[Path]) -> Iterator[str]:
     """Try each access as the service's user, since mounts and ACLs overrule the mode bits."""
     user = settings.service_user
     gid = grp.getgrnam(staff).gr_gid
@@ -179,13 +207,15 @@ def _access_problems(settings: Settings, staff: str) -> Iterator[str]:
         if not succeeds("test", "-r", path):
             yield f"{user} cannot read {path}. Try: chown {user} {shlex.quote(str(path))}"
     for folder, verb, remedy in _needs(settings, staff):
+        if folder in away:
+            continue
         closed = [path for path in reversed(folder.parents) if not succeeds("test", "-x", path)]
         test = "-r" if verb == "read" else "-w"
         if closed:
             yield f"{user} cannot reach {folder}, because it may not enter {closed[0]}."
         elif not succeeds("test", "-d", folder, "-a", "-x", folder, "-a", test, folder):
             yield f"{user} cannot {verb} {folder}. {_advice(remedy, folder)}"
-    if settings.outbox.stat().st_mode & stat.S_IROTH:
+    if settings.outbox not in away and settings.outbox.stat().st_mode & stat.S_IROTH:
         advice = _advice("chmod o-rwx {0}", settings.outbox)
         yield f"Anybody can list {settings.outbox}, and so read patients' names. {advice}"
 

@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from funduswatch.mounts import Mount
+from funduswatch.operations.sandbox import Access, path_rules
 from funduswatch.packaged import packaged_folder
 from funduswatch.settings import Settings, SettingsError
 
@@ -14,8 +16,6 @@ CLUSTER_DROP_IN = "funduswatch.service.d/cluster.conf"
 _HEALTH_UNIT = "funduswatch-health.service"
 _PACKAGED_PROGRAM = "/opt/funduswatch/bin/funduswatch"
 _SANDBOX_HEADING = "# Sandbox."
-# ProtectHome= and PrivateTmp= replace these with empty folders.
-_HIDDEN = tuple(map(Path, ["/home", "/root", "/run/user", "/tmp", "/var/tmp"]))
 
 
 @dataclass(frozen=True)
@@ -26,21 +26,27 @@ class Program:
     folders: tuple[Path, ...]
 
 
-def render_units(settings: Settings, program: Program) -> dict[str, str]:
-    """Each file for the system's unit folder, by its name there."""
+def render_units(
+    settings: Settings, program: Program, mounts: Mapping[Path, Mount]
+) -> dict[str, str]:
+    """The text of each file for the system's unit folder, by its name there.
+
+    `mounts` holds the machine's shares and removable disks, which the sandbox must allow for.
+    """
     folder = packaged_folder("systemd")
     units = {path.name: path.read_text() for path in sorted(folder.glob("funduswatch*"))}
     sandbox = units[MAIN_UNIT][units[MAIN_UNIT].index(_SANDBOX_HEADING) :]
-    readable = [*program.folders, settings.incoming, settings.outbox, settings.state]
-    readable += cluster_files(settings)
 
-    for name, writable in _writable_folders(settings).items():
+    for name, access in _access_by_unit(settings, program).items():
         text = units[name] if name == MAIN_UNIT else f"{units[name]}\n{sandbox}"
         text = text.replace(_PACKAGED_PROGRAM, _quote(program.command))
-        # "-" lets a unit start while a share is down.
-        text = _set_line(text, "ReadWritePaths=", " ".join(_quote(p, "-") for p in writable))
-        text += _unhide("BindPaths", writable)
-        text += _unhide("BindReadOnlyPaths", (path for path in readable if path not in writable))
+        for key, words in path_rules(access, mounts).items():
+            # "-" lets a unit start while a folder is missing.
+            value = " ".join(word if isinstance(word, str) else _quote(word, "-") for word in words)
+            if f"\n{key}=" in text:
+                text = _set_line(text, f"{key}=", value)
+            elif value:
+                text += f"{key}={value}\n"
         units[name] = text
     if settings.metrics_file:
         # Unlike other settings of a unit, a command line expands variables.
@@ -70,21 +76,27 @@ def cluster_files(settings: Settings) -> list[Path]:
     return [path for path in files if path]
 
 
-def _writable_folders(settings: Settings) -> dict[str, list[Path]]:
+def _access_by_unit(settings: Settings, program: Program) -> dict[str, Access]:
+    state, outbox = settings.state, settings.outbox
+    sources = [settings.incoming, *([settings.processed] if settings.processed else [])]
     metrics = [settings.metrics_file.parent] if settings.metrics_file else []
-    moving = [settings.incoming, settings.processed] if settings.processed else []
+
+    def access(writes: list[Path], reads: list[Path]) -> Access:
+        return Access(
+            writes=writes,
+            reads=[state, outbox, *reads],
+            files=[state, *program.folders, *cluster_files(settings)],
+            spares=[*sources, settings.backup_folder, *metrics],
+        )
+
     return {
-        MAIN_UNIT: [settings.state, settings.outbox, *moving],
-        "funduswatch-retention.service": [settings.state, settings.outbox],
-        "funduswatch-backup.service": [settings.state, settings.backup_folder],
-        _HEALTH_UNIT: metrics,
-        "funduswatch-review.service": [settings.review_token_file.parent],
+        MAIN_UNIT: access([state, outbox, *(sources if settings.processed else [])], sources),
+        "funduswatch-retention.service": access([state, outbox], sources),
+        "funduswatch-backup.service": access([state, settings.backup_folder], []),
+        "funduswatch-verify.service": access([state], []),
+        _HEALTH_UNIT: access(metrics, []),
+        "funduswatch-review.service": access([settings.review_token_file.parent], []),
     }
-
-
-def _unhide(directive: str, folders: Iterable[Path]) -> str:
-    hidden = {path for path in folders if any(map(path.is_relative_to, _HIDDEN))}
-    return "".join(f"{directive}={_quote(path, '-')}\n" for path in sorted(hidden))
 
 
 def _set_line(text: str, key: str, value: str) -> str:

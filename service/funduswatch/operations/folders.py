@@ -1,0 +1,89 @@
+"""Checks of where a site's folders lie. A share that hangs holds none of them up for long."""
+
+import itertools
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from funduswatch.mounts import Mount, changing_mounts, follow_links, network_type
+from funduswatch.settings import Settings, SettingsError
+
+_RESOLVE_SECONDS = 2.0
+# Long enough for a share that is mounted on demand.
+_ANSWER_SECONDS = 10.0
+
+_Answer = TypeVar("_Answer")
+
+
+def check_layout(settings: Settings) -> None:
+    """Raise SettingsError if one folder lies inside another, or the state is on a share."""
+    named = {
+        name: _resolved(path)
+        for name in ("incoming", "outbox", "state", "processed")
+        if (path := getattr(settings, name))
+    }
+    for (inner, inner_path), (outer, outer_path) in itertools.permutations(named.items(), 2):
+        if inner_path.is_relative_to(outer_path):
+            raise SettingsError(
+                f"The {inner} folder ({inner_path}) lies inside the {outer} folder ({outer_path}). "
+                "Give each a folder of its own, side by side."
+            )
+    mount = _mount_of(settings.state)
+    if kind := mount.network_type if mount else network_type(settings.state):
+        raise SettingsError(
+            f"The state folder ({settings.state}) is on a network or FUSE file system "
+            f"({kind}), where SQLite can corrupt its database. "
+            "Set `state` to a folder on a local disk."
+        )
+
+
+def check_backup_folder(settings: Settings) -> None:
+    """Raise SettingsError if the backup folder lies where `funduswatch backup` refuses to write."""
+    folder = _resolved(settings.backup_folder)
+    for name in ("incoming", "outbox", "state"):
+        if folder.is_relative_to(outer := _resolved(getattr(settings, name))):
+            raise SettingsError(
+                f"The backup folder ({folder}) lies inside the {name} folder ({outer}). "
+                "Choose another, best on another disk."
+            )
+
+
+def is_away(folder: Path) -> bool:
+    """Whether the folder's share or removable disk is unmounted, broken or silent."""
+
+    def answers() -> bool:
+        with suppress(FileNotFoundError, PermissionError):
+            os.statvfs(folder)
+        # Only now, since that call mounts a share that is mounted on demand.
+        mount = _mount_of(folder)
+        return mount is None or mount.is_mounted
+
+    return _mount_of(folder) is not None and not _ask(answers, _ANSWER_SECONDS)
+
+
+def _mount_of(folder: Path) -> Mount | None:
+    mounts = changing_mounts()
+    real, _ = follow_links(folder.absolute(), {p for p, mount in mounts.items() if mount.is_share})
+    return next((mounts[point] for point in (real, *real.parents) if point in mounts), None)
+
+
+def _resolved(path: Path) -> Path:
+    """With links followed or, if its share hangs, as written: the service must still start."""
+    return _ask(path.resolve, _RESOLVE_SECONDS) or path
+
+
+def _ask(question: Callable[[], _Answer], seconds: float) -> _Answer | None:
+    """The answer, or None if the file system fails or gives none in time."""
+    answers: list[_Answer] = []
+
+    def ask() -> None:
+        with suppress(OSError):
+            answers.append(question())
+
+    thread = threading.Thread(target=ask, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    return answers[0] if answers else None
