@@ -4,6 +4,7 @@ import tomllib
 import pytest
 
 from tests.support.machine import machine
+from tests.support.shares import MachineShare
 
 CONFIG = "/etc/funduswatch/funduswatch.toml"
 UNIT = "/etc/systemd/system/funduswatch.service"
@@ -59,9 +60,9 @@ def test_the_remedies_that_install_prints_work(host):
 
 
 def test_folder_with_other_files_is_not_taken_as_the_state(host):
-    done = host.run(*INSTALL, "--state", "/var", check=False)
+    done = host.run(*INSTALL, "--state", "/var/lib", check=False)
     assert "holds other files" in done.stderr
-    assert host.run("stat", "-c", "%U", "/var").stdout == "root\n"
+    assert host.run("stat", "-c", "%U", "/var/lib").stdout == "root\n"
 
 
 @pytest.mark.parametrize(
@@ -76,3 +77,56 @@ def test_install_says_what_is_missing(host, arguments, account, message):
     done = host.run("funduswatch", "install", *arguments, check=False, **account)
     assert done.returncode == 1
     assert message in done.stderr
+
+
+@pytest.mark.parametrize("how", ["mounted", "dead", "linked", "only in fstab"])
+def test_a_state_folder_on_a_share_is_refused_before_anything_is_made(host, how):
+    share, state = MachineShare(host, "/mnt/nas"), "/mnt/nas/state"
+    if how == "only in fstab":
+        host.path("/etc/fstab").write_text("//nas/eyes /mnt/nas cifs nofail 0 0\n")
+    else:
+        share.mount()
+    if how == "dead":
+        share.die()
+    if how == "linked":
+        host.run("ln", "-s", "../mnt/nas", "/srv/link")
+        state = "/srv/link/state"
+    done = host.run(*INSTALL, "--state", state, check=False)
+    assert done.returncode == 1
+    assert "Set `state` to a folder on a local disk" in done.stderr
+    assert not host.path(UNIT).exists()
+    assert not list(host.path(share.server).iterdir())
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ('outbox = "/srv/funduswatch/incoming/results"', "lies inside the incoming folder"),
+        ('processed = "/srv/funduswatch/outbox/done"', "lies inside the outbox folder"),
+        ('backup_folder = "/var/lib/funduswatch/copies"', "lies inside the state folder"),
+        ('cluster_scheduler = "tls://localhost:8786"', "cluster_ca_file"),
+    ],
+)
+def test_what_a_unit_would_refuse_later_is_refused_now(host, setting, message):
+    host.path(CONFIG).parent.mkdir()
+    host.path(CONFIG).write_text(setting)
+    assert message in host.run(*INSTALL, check=False).stderr
+    assert not host.path(UNIT).exists()
+
+
+def test_a_share_that_is_away_holds_up_no_upgrade_and_gets_nothing_beneath_it(host):
+    camera, nas = MachineShare(host, "/srv/camera"), MachineShare(host, "/srv/nas")
+    host.path("/etc/fstab").write_text(f"//nas/eyes {nas.point} cifs nofail 0 0\n")
+    camera.mount()
+    camera.die()
+    done = host.run(*INSTALL, "--incoming", "/srv/camera/export", "--outbox", "/srv/nas/results")
+    assert "Left /srv/camera/export unchecked" in done.stdout
+    assert "Left /srv/nas/results unchecked" in done.stdout
+    assert host.path(UNIT).exists()
+    assert not list(host.path(nas.point).iterdir())
+
+
+def test_a_state_folder_that_has_lost_its_database_is_still_the_sites_own(host):
+    host.run(*INSTALL)
+    host.shell("cd /var/lib/funduswatch; mkdir originals; touch serve.lock")
+    host.run(*INSTALL)

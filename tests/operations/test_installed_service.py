@@ -1,21 +1,15 @@
-"""The service as `install` sets it up: its own user, a read-only install, no network."""
+"""The service as the manual installs it, with its real commands, under a live systemd."""
 
-import os
 import re
-import shlex
-import signal
-import socket
-import subprocess
-import sys
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
 
 from funduswatch.imaging.encode import encode_jpeg
 from funduswatch.imaging.sample import sample_dicom
-from tests.support.clinic import photograph, wait_for
-from tests.support.machine import ENVIRONMENT, Machine, machine, need
+from tests.support.clinic import photograph
+from tests.support.machine import machine, need
+from tests.support.shares import MachineShare
 
 INCOMING, OUTBOX, STATE = (
     "/srv/funduswatch/incoming",
@@ -23,7 +17,7 @@ INCOMING, OUTBOX, STATE = (
     "/var/lib/funduswatch",
 )
 DATABASE = f"{STATE}/funduswatch.db"
-STRACE = ("strace", "--follow-forks", "--summary-only", "--output", f"{STATE}/calls")
+CONFIG = "/etc/funduswatch/funduswatch.toml"
 DONE = "SELECT count(*) FROM audit WHERE status = 'done'"
 MANUAL = (Path(__file__).parents[2] / "docs/installation.md").read_text()
 FETCH = """
@@ -31,133 +25,71 @@ import sys, urllib.request as web
 request = web.Request(sys.argv[1], headers={"Authorization": f"Bearer {sys.argv[2]}"})
 print(web.urlopen(request).headers["Content-Type"])
 """
-ACCOUNTS = """
-groupadd eyeclinic
-funduswatch install --staff-group eyeclinic
+SET_UP = """
 useradd --groups eyeclinic nurse
 useradd --groups funduswatch-audit auditor
 useradd visitor
-install --directory --owner funduswatch --mode 700 /var/cache/funduswatch
+printf '#!/bin/sh\\necho "$1" >> /tmp/alerts\\n' > /etc/funduswatch/alert
+chmod +x /etc/funduswatch/alert
+install --owner funduswatch /dev/null /tmp/alerts
 """
+# A forbidden system call then kills the daemon, where it would only fail, perhaps unnoticed.
+STRICT = "[Service]\nSystemCallErrorNumber=kill\nRestart=no\n"
 
 
-@dataclass
-class Site:
-    """What was seen during one whole run of the service, which has now stopped."""
-
-    host: Machine
-    unit: dict[str, list[str]]
-    notices: list[str] = field(default_factory=list)
-    audited_while_running: str = ""
-    status_while_running: str = ""
-    exit_code: int | None = None
+def query(host, statement):
+    return host.run("sqlite3", DATABASE, statement, user="auditor", check=False).stdout.strip()
 
 
-def read_unit(host, name="funduswatch"):
-    unit = {}
-    text = host.path(f"/etc/systemd/system/{name}.service").read_text()
-    for key, value in re.findall(r"(?m)^(\w+)=(.*)$", text):
-        unit.setdefault(key, []).append(value)
-    return unit
-
-
-def start_as_the_unit_says(host, unit, *wrapper, **options):
-    """With the unit's account, umask and variables, no network, and only its folders writable."""
-    environment = dict(pair.split("=") for pair in unit.get("Environment", ()))
-    environment |= {"NOTIFY_SOCKET": "/srv/notify", "WATCHDOG_USEC": "1000000"}
-    writable = [path.removeprefix("-") for path in shlex.split(unit["ReadWritePaths"][0])]
-    writable += [f"/var/cache/{name}" for name in unit.get("CacheDirectory", ())]
-    mounts = [
-        *(f"mount --bind {path} {path}" for path in writable),
-        *(f"mount -o remount,bind,ro {path}" for path in ("/", "/etc", "/srv", "/var")),
-        "mount -t tmpfs private /tmp",
-        "ip link set lo up",
-        'exec "$@"',
-    ]
-    account = ["--reuid", *unit["User"], "--regid", *unit["Group"], "--init-groups"]
-    command = [
-        *("unshare", "--net", "--mount", "sh", "-ec", "\n".join(mounts), "sh"),
-        *("setpriv", *account, "--no-new-privs", *wrapper, *shlex.split(unit["ExecStart"][0])),
-    ]
-    umask = int(unit["UMask"][0], 8)
-    return subprocess.Popen(
-        host.command(*command), env=ENVIRONMENT | environment, umask=umask, text=True, **options
-    )
+def status_line(host):
+    return host.show("funduswatch", "StatusText")
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, retina):
-    need("ip", "strace", "sqlite3", "systemd-analyze")
-    with (
-        machine(tmp_path_factory.mktemp("machine")) as host,
-        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd,
-    ):
-        host.run("sh", "-ec", ACCOUNTS)
-        site = Site(host, read_unit(host))
-        systemd.bind(str(host.path("/srv/notify")))
-        host.path("/srv/notify").chmod(0o666)
-        systemd.settimeout(400)
-
-        def hear(notice):
-            while notice not in (lines := systemd.recv(4096).decode().splitlines()):
-                site.notices += lines
-            site.notices += lines
-
-        def ask_as_auditor():
-            hear("WATCHDOG=1")
-            return host.run("sqlite3", DATABASE, DONE, user="auditor").stdout.strip()
-
-        with start_as_the_unit_says(host, site.unit, *STRACE) as strace:
-            try:
-                hear("READY=1")
-                small = photograph(retina)
-                host.path(f"{INCOMING}/day").mkdir()
-                host.path(f"{INCOMING}/day/a.jpg").write_bytes(encode_jpeg(small))
-                host.path(f"{INCOMING}/b.dcm").write_bytes(sample_dicom(small, "P1", "A^B"))
-                host.path(f"{INCOMING}/c.jpg").write_bytes(b"no picture")
-                wait_for(lambda: ask_as_auditor() == "2")
-                site.audited_while_running = ask_as_auditor()
-                site.status_while_running = host.run("funduswatch", "status", user="auditor").stdout
-            finally:
-                for child in (
-                    Path(f"/proc/{strace.pid}/task/{strace.pid}/children").read_text().split()
-                ):
-                    os.kill(int(child), signal.SIGTERM)
-            hear("STOPPING=1")
-        site.exit_code = strace.returncode
-        yield site
+def installed(tmp_path_factory, retina):
+    """A machine whose service has made two results and one notice."""
+    need("sqlite3")
+    with machine(tmp_path_factory.mktemp("machine")) as host:
+        host.install()
+        host.shell(SET_UP)
+        drop_in = host.path("/etc/systemd/system/funduswatch.service.d/strict.conf")
+        drop_in.parent.mkdir()
+        drop_in.write_text(STRICT)
+        host.shell(re.search(r"systemctl daemon-reload\nsystemctl enable .*", MANUAL)[0])
+        small = photograph(retina)
+        host.path(f"{INCOMING}/day").mkdir()
+        host.path(f"{INCOMING}/day/a.jpg").write_bytes(encode_jpeg(small))
+        host.path(f"{INCOMING}/b.dcm").write_bytes(sample_dicom(small, "P1", "A^B"))
+        host.path(f"{INCOMING}/c.jpg").write_bytes(b"no picture")
+        host.wait_for(lambda: query(host, DONE) == "2" and list(host.path(OUTBOX).glob("*.txt")))
+        yield host
 
 
-def system_calls(name):
-    """The calls in one of systemd's groups, or the one call."""
-    if not name.startswith("@"):
-        return {name}
-    listing = subprocess.check_output(["systemd-analyze", "syscall-filter", name], text=True)
-    members = re.findall(r"(?m)^ +([@\w-]+)$", listing)
-    return set().union(*map(system_calls, members))
+@pytest.fixture
+def site(installed):
+    installed.run("systemctl", "reset-failed")
+    installed.run("systemctl", "start", "funduswatch")
+    return installed
 
 
-def test_systemd_hears_ready_then_watchdog_then_stopping(site):
-    order = [site.notices.index(notice) for notice in ("READY=1", "WATCHDOG=1", "STOPPING=1")]
-    assert order == sorted(order)
-    assert site.exit_code == 0
+def test_the_manuals_commands_start_the_daemon_and_every_timer(site):
+    timers = [f"funduswatch-{name}.timer" for name in ("backup", "health", "retention", "verify")]
+    assert site.run("systemctl", "is-active", *timers).stdout.split() == ["active"] * 4
+    assert "Sun" in site.show("funduswatch-verify.timer", "NextElapseUSecRealtime")
 
 
-def test_every_system_call_is_one_that_the_unit_allows(site):
-    allowed = set()
-    for line in site.unit["SystemCallFilter"]:
-        named = set().union(*map(system_calls, line.removeprefix("~").split()))
-        allowed = allowed - named if line.startswith("~") else allowed | named
-    summary = site.host.path(f"{STATE}/calls").read_text()
-    made = set(re.findall(r"(?m)^ *\d.* ([a-z_0-9]+)$", summary)) - {"total"}
-    assert {"fsync", "inotify_add_watch", "execve"} <= made
-    assert {"mount", "setuid"}.isdisjoint(allowed)
-    assert made - allowed == set()
+def test_systemd_hears_the_watchdog_and_sees_a_clean_stop(site):
+    assert site.show("funduswatch", "WatchdogUSec") == "2min"
+    assert site.wait_for(lambda: status_line(site) == "Idle")
+    started = int(site.show("funduswatch", "ActiveEnterTimestampMonotonic"))
+    assert int(site.show("funduswatch", "WatchdogTimestampMonotonic")) > started
+    site.run("systemctl", "stop", "funduswatch")
+    assert (site.show("funduswatch", "Result"), status_line(site)) == ("success", "Stopping")
 
 
 def test_the_install_is_read_only_so_the_kernels_went_to_the_units_cache(site):
-    assert "Read-only" in site.host.run("touch", "/opt/funduswatch/source/x", check=False).stderr
-    assert list(site.host.path("/var/cache/funduswatch").rglob("*.nbi"))
+    assert "Read-only" in site.run("touch", "/opt/funduswatch/source/x", check=False).stderr
+    assert list(site.path("/var/cache/funduswatch").rglob("*.nbi"))
 
 
 @pytest.mark.parametrize(
@@ -166,7 +98,7 @@ def test_the_install_is_read_only_so_the_kernels_went_to_the_units_cache(site):
 )
 def test_each_account_reads_only_what_is_meant_for_it(site, user, may_read):
     def find(folder, *tests):
-        return site.host.run("find", folder, "-type", "f", *tests).stdout.splitlines()[0]
+        return site.run("find", folder, "-type", "f", *tests).stdout.splitlines()[0]
 
     files = {
         "result": find(f"{OUTBOX}/day", "-name", "mask.png"),
@@ -175,81 +107,168 @@ def test_each_account_reads_only_what_is_meant_for_it(site, user, may_read):
     }
 
     def passes(test, path):
-        return site.host.run("test", test, path, user=user, check=False).returncode == 0
+        return site.run("test", test, path, user=user, check=False).returncode == 0
 
     assert {kind for kind, path in files.items() if passes("-r", path)} == may_read
     assert not any(passes("-w", path) for path in [*files.values(), f"{DATABASE}-wal", STATE])
 
 
 def test_auditor_queries_while_running_and_stopped_but_cannot_write(site):
-    assert site.audited_while_running == "2"
-    assert site.status_while_running.startswith("OK")
-    assert site.host.run("sqlite3", DATABASE, DONE, user="auditor").stdout == "2\n"
-    assert "day/a.jpg" in site.host.run("funduswatch", "audit", user="auditor").stdout
-    erase = site.host.run("sqlite3", DATABASE, "DELETE FROM names", user="auditor", check=False)
+    assert query(site, DONE) == "2"
+    assert "is running" in site.run("funduswatch", "status", user="auditor").stdout
+    site.run("systemctl", "stop", "funduswatch")
+    assert query(site, DONE) == "2"
+    assert "day/a.jpg" in site.run("funduswatch", "audit", user="auditor").stdout
+    erase = site.run("sqlite3", DATABASE, "CREATE TABLE mine (x)", user="auditor", check=False)
     assert "readonly" in erase.stderr
 
 
 @pytest.mark.parametrize(
-    ("name", "words", "code"),
-    [("health", "2 done", 2), ("backup", "Backed up", 0), ("retention", "nothing expires", 0)],
+    ("name", "words"),
+    [
+        ("backup", "Backed up"),
+        ("retention", "nothing expires"),
+        ("verify", "All is as recorded"),
+        ("health", "2 done"),
+    ],
 )
-def test_each_timers_command_works_inside_its_unit(site, name, words, code):
-    unit = read_unit(site.host, f"funduswatch-{name}")
-    with start_as_the_unit_says(site.host, unit, stdout=subprocess.PIPE) as command:
-        assert words in command.stdout.read()
-    assert command.returncode == code
+def test_each_timers_command_works_inside_its_unit(site, name, words):
+    site.run("systemctl", "start", f"funduswatch-{name}.service")
+    assert words in site.journal(f"--unit=funduswatch-{name}.service")
 
 
 def test_the_review_page_shows_a_photograph_from_inside_its_unit(site):
-    host, unit = site.host, read_unit(site.host, "funduswatch-review")
-    run_id = host.run("sqlite3", "-readonly", DATABASE, "SELECT max(run_id) FROM measurements")
-    with start_as_the_unit_says(host, unit, stdout=subprocess.PIPE) as server:
-        try:
-            assert "127.0.0.1:8750" in server.stdout.readline()
-            token = host.run("funduswatch", "review", "--link").stdout.strip().split("=")[1]
-            address = f"http://127.0.0.1:8750/runs/{run_id.stdout.strip()}/photograph.jpg"
-            inside = ["nsenter", "--net", "--target", str(server.pid), sys.executable]
-            assert (
-                subprocess.check_output([*inside, "-c", FETCH, address, token]) == b"image/jpeg\n"
-            )
-        finally:
-            server.terminate()
+    site.run("systemctl", "start", "funduswatch-review")
+    site.wait_for(lambda: "127.0.0.1:8750" in site.journal("--unit=funduswatch-review"))
+    token = site.run("funduswatch", "review", "--link").stdout.strip().split("=")[1]
+    run_id = query(site, "SELECT max(run_id) FROM measurements")
+    address = f"http://127.0.0.1:8750/runs/{run_id}/photograph.jpg"
+    assert site.run("python", "-c", FETCH, address, token).stdout == "image/jpeg\n"
+    site.run("systemctl", "stop", "funduswatch-review")
 
 
 def test_a_restore_by_root_serves_the_service_and_the_auditor(site):
-    host = site.host
-    host.run("funduswatch", "backup")
-    backup = max(host.path("/var/backups/funduswatch").iterdir())
-    host.run("mv", STATE, f"{STATE}.old")
+    site.run("systemctl", "stop", "funduswatch")
+    site.run("funduswatch", "backup")
+    backup = max(site.path("/var/backups/funduswatch").iterdir())
+    site.run("mv", STATE, f"{STATE}.old")
     try:
-        host.run("funduswatch", "install")
-        host.run("funduswatch", "restore", f"/var/backups/funduswatch/{backup.name}")
-        assert host.run("sqlite3", DATABASE, DONE, user="auditor").stdout == "2\n"
-        host.run("funduswatch", "verify", user="funduswatch")
-        host.run("funduswatch", "backup", user="funduswatch")
-        assert host.run("find", "/var/backups/funduswatch", STATE, "-user", "root").stdout == ""
+        site.run("funduswatch", "install")
+        site.run("funduswatch", "restore", f"/var/backups/funduswatch/{backup.name}")
+        assert site.run("sqlite3", DATABASE, DONE, user="auditor").stdout == "2\n"
+        site.run("funduswatch", "verify", user="funduswatch")
+        site.run("funduswatch", "backup", user="funduswatch")
+        assert site.run("find", "/var/backups/funduswatch", STATE, "-user", "root").stdout == ""
     finally:
-        host.run("sh", "-c", f"rm -r {STATE}; mv {STATE}.old {STATE}")
+        site.run("sh", "-c", f"rm -r {STATE}; mv {STATE}.old {STATE}")
+
+
+def test_an_altered_result_and_a_stopped_daemon_each_raise_the_alert(site):
+    site.run("systemctl", "stop", "funduswatch")
+    mask = next(site.path(OUTBOX).rglob("mask.png"))
+    sound = mask.read_bytes()
+    mask.write_bytes(b"altered")
+    try:
+        for unit in ("funduswatch-verify", "funduswatch-health"):
+            assert site.run("systemctl", "start", unit, check=False).returncode
+            site.wait_for(lambda unit=unit: unit in site.path("/tmp/alerts").read_text().split())
+    finally:
+        mask.write_bytes(sound)
 
 
 def test_the_manuals_samba_shares_take_a_capture_and_show_results(site):
-    need("smbd", "smbclient", "ip")
+    need("smbd", "smbclient")
     shares = re.search(r"```ini\n(.*?)```", MANUAL, re.DOTALL)[1]
     account = re.search(r"(?m)^useradd .* camera$", MANUAL)[0]
-    site.host.path("/etc/samba/smb.conf").write_text(f"[global]\ndisable netbios = yes\n{shares}")
+    site.path("/etc/samba/smb.conf").write_text(f"[global]\ndisable netbios = yes\n{shares}")
     script = f"""
-        mount -t tmpfs run /run; mkdir -p /run/samba /var/lib/samba/private /var/log/samba
-        ip link set lo up
+        mkdir -p /run/samba /var/lib/samba/private /var/log/samba
         {account}
         printf 'secret\\nsecret\\n' | smbpasswd -s -a camera
-        smbd
+        systemd-run smbd --foreground --no-process-group
         ask() {{ smbclient //127.0.0.1/$1 --user camera%secret --command "$2"; }}
         for try in $(seq 100); do ask fundus ls && break; sleep 0.3; done
-        ask fundus 'mkdir visit; put /etc/os-release visit/eye.jpg'
+        ask fundus 'mkdir visit; put /etc/os-release visit/eye.txt'
         ask fundus-results 'recurse; ls'
     """
-    # Its own network has only loopback, and smbd ends with its own first process.
-    alone = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child"]
-    assert "overlay.jpg" in site.host.run(*alone, "sh", "-ec", script).stdout
-    site.host.run("cat", f"{INCOMING}/visit/eye.jpg", user="funduswatch", group="eyeclinic")
+    assert "overlay.jpg" in site.shell(script).stdout
+    site.run("cat", f"{INCOMING}/visit/eye.txt", user="funduswatch", group="eyeclinic")
+
+
+@pytest.fixture
+def shares(installed, tmp_path):
+    """A second site on the same machine, to use its compiled kernels, with two mounted shares."""
+    host, name = installed, tmp_path.name
+    host.run("systemctl", "stop", "funduswatch")
+    before = host.path(CONFIG).read_text()
+    host.path(CONFIG).write_text("settle_seconds = 0.2\nscan_seconds = 0.2\nworkers = 1\n")
+    camera, nas = MachineShare(host, f"/home/{name}/camera"), MachineShare(host, f"/srv/{name}/nas")
+    camera.mount()
+    nas.mount()
+    folders = ["--incoming", f"{camera.point}/export", "--outbox", f"{nas.point}/results"]
+    host.install(*folders, "--state", f"/var/lib/{name}")
+    host.run("systemctl", "reset-failed")
+    yield camera, nas
+    host.run("systemctl", "stop", "funduswatch")
+    host.path(CONFIG).write_text(before)
+    host.install()
+
+
+def capture(camera, name, retina):
+    camera.host.path(f"{camera.server}/export/{name}").write_bytes(encode_jpeg(photograph(retina)))
+
+
+def wait_for_result(nas, name):
+    nas.host.wait_for(lambda: list(nas.host.path(nas.server).glob(f"results/{name}_*/mask.png")))
+
+
+def test_results_flow_again_after_the_outboxs_share_is_mounted_again(installed, shares, retina):
+    camera, nas = shares
+    installed.run("systemctl", "start", "funduswatch")
+    capture(camera, "before.jpg", retina)
+    wait_for_result(nas, "before.jpg")
+    nas.unmount()
+    installed.wait_for(lambda: nas.point in status_line(installed))
+    capture(camera, "meanwhile.jpg", retina)
+    assert not list(installed.path(nas.point).iterdir())
+    nas.mount()
+    wait_for_result(nas, "meanwhile.jpg")
+
+
+@pytest.mark.parametrize("fault", [MachineShare.die, MachineShare.hang])
+def test_files_are_queued_from_the_start_while_the_outbox_is_dead(installed, shares, retina, fault):
+    camera, nas = shares
+    fault(nas)
+    installed.run("systemctl", "start", "funduswatch")
+    capture(camera, "eye.jpg", retina)
+    queued = ("funduswatch", "audit", "--status", "queued")
+    installed.wait_for(lambda: "eye.jpg" in installed.run(*queued).stdout)
+    nas.unmount()
+    nas.mount()
+    wait_for_result(nas, "eye.jpg")
+
+
+def test_an_incoming_share_in_home_is_seen_when_mounted_after_the_start(installed, shares, retina):
+    camera, nas = shares
+    camera.unmount()
+    installed.run("systemctl", "start", "funduswatch")
+    installed.wait_for(lambda: camera.point in status_line(installed))
+    capture(camera, "eye.jpg", retina)
+    camera.mount()
+    wait_for_result(nas, "eye.jpg")
+
+
+def test_a_folder_in_home_is_recognised_after_an_upgrade_shows_its_parent(
+    installed, shares, retina
+):
+    """The first release bound the folder alone, which made it look like a file system's top."""
+    _, nas = shares
+    folder = "/home/visitor/export"
+    installed.install("--incoming", folder)
+    earlier = installed.path("/etc/systemd/system/funduswatch.service.d/earlier.conf")
+    earlier.write_text(f"[Service]\nBindReadOnlyPaths=\nBindReadOnlyPaths={folder}\n")
+    for name in ("before.jpg", "after.jpg"):
+        installed.shell("systemctl daemon-reload; systemctl restart funduswatch")
+        earlier.unlink(missing_ok=True)
+        installed.path(f"{folder}/{name}").write_bytes(encode_jpeg(photograph(retina)))
+        wait_for_result(nas, name)

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import uuid
 from contextlib import contextmanager
 
 import pytest
@@ -57,6 +58,48 @@ class Share:
 
     def __exit__(self, *_exception):
         self.unmount()
+
+
+class MachineShare:
+    """Like `Share`, inside a throw-away machine. Nothing is cached, so a fault shows at once."""
+
+    def __init__(self, host, point):
+        need("bindfs")
+        if not os.access("/dev/fuse", os.W_OK):
+            pytest.skip("needs /dev/fuse")
+        self.host, self.point = host, point
+        self.server = f"/var/servers/{uuid.uuid4().hex}"
+        self._unit = None
+        for folder in (self.server, point):
+            host.path(folder).mkdir(parents=True, exist_ok=True)
+
+    def mount(self):
+        self._unit = f"share-{uuid.uuid4().hex}"
+        start = ["systemd-run", "--unit", self._unit, "--service-type=forking"]
+        self.host.run(
+            *start,
+            "bindfs",
+            "-o",
+            "attr_timeout=0,entry_timeout=0,nonempty",
+            self.server,
+            self.point,
+        )
+
+    def unmount(self):
+        self.host.run("umount", "--lazy", "--no-canonicalize", self.point)
+        # The server has ended by itself, unless somebody still holds the old mount.
+        self._signal("KILL", check=False)
+
+    def die(self):
+        """Stay mounted, and fail every call."""
+        self._signal("KILL")
+
+    def hang(self):
+        """Stay mounted, and answer no call."""
+        self._signal("STOP")
+
+    def _signal(self, name, check=True):
+        self.host.run("systemctl", "kill", "--signal", name, self._unit, check=check)
 
 
 @contextmanager
