@@ -112,6 +112,12 @@ class Reason(StrEnum):
         "The file holds several pictures.",
         "Export each photograph as a file of its own.",
     )
+    SEVERAL_PHOTOGRAPHS = (
+        "several_photographs",
+        "rejected",
+        "The picture shows more than one photograph.",
+        "Export each photograph alone, as a file of its own.",
+    )
     TOO_LARGE = (
         "too_large",
         "rejected",

@@ -3,7 +3,9 @@ import json
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 
+import cv2
 import highdicom as hd
 import numpy as np
 import pydicom
@@ -14,6 +16,8 @@ from pydicom import uid
 from funduswatch import Reason
 from funduswatch.analysis.facts import Options
 from funduswatch.analysis.worker import process_image
+from funduswatch.imaging.decode import decode_image
+from funduswatch.imaging.dicom.output import Derivation, derive_objects
 from funduswatch.vessels.catalogue import load_model
 from tests.support.machine import need
 from tests.support.pictures import dataset, dicom, photograph, stored
@@ -101,6 +105,61 @@ def test_a_retry_keeps_the_uids_and_other_work_gets_others(result):
     assert uids(process(SOURCE)) == uids(result)
     assert not uids(process(SOURCE, micrometres_per_pixel={"9x9": 5})) & uids(result)
     assert not uids(process(dicom(RGB))) & uids(result)
+
+
+def test_other_content_gets_other_uids_whatever_made_it(result):
+    header, mask = decode_image(SOURCE).dicom_header, RGB[..., 0] > 200
+    usual = {"mask": mask, "overlay_jpeg": result.files["overlay.jpg"], "flags": []}
+    usual["measurements"] = {"tortuosity_ratio": 1.1}
+
+    def uids(**changes):
+        files = derive_objects(header, Derivation("1", "m", "1", "same"), **usual | changes)
+        return {derived.SOPInstanceUID for derived in read(replace(result, files=files))}
+
+    assert uids() == uids()
+    assert not uids() & uids(mask=np.roll(mask, 1))
+    assert not uids() & uids(measurements={"tortuosity_ratio": 1.2})
+    assert not uids() & uids(flags=[("too_dark", "Too dark")])
+
+
+@pytest.mark.parametrize(
+    ("declared", "name"),
+    [
+        (None, "Müller^Jörg".encode()),
+        (None, "Müller^Jörg".encode("latin-1")),
+        (None, "홍^길동".encode("euc_kr")),
+        (None, "ソ^表".encode("shift_jis")),  # Each holds the byte of a backslash.
+        ("ISO_IR 192", "Müller^Jörg".encode("latin-1")),
+        ("ISO_IR 100", "Müller^Jörg".encode()),
+        ("GB18030", "王^小东".encode("gb18030")),
+        ("KLINGON", b"\xf8\xd0^\xf8\xd1"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:::pydicom")
+def test_names_and_their_character_set_go_over_as_they_are(declared, name):
+    keywords = ("PatientName", "PatientID", "ReferringPhysicianName", "StudyDescription")
+    source = dicom(RGB, SpecificCharacterSet=declared, **dict.fromkeys(keywords, name))
+    result = process(source)
+    for derived in read(result):
+        assert {derived.get_item(key).value.rstrip(b" ") for key in keywords} == {name}
+        assert derived.get("SpecificCharacterSet") == declared
+    assert declared or result.facts.dicom.patient_name.isascii()
+
+
+@pytest.mark.parametrize("tags", [{"PixelAspectRatio": [3, 2]}, {"PixelSpacing": [0.03, 0.02]}])
+def test_tall_pixels_are_measured_as_square_ones_and_written_as_stored(result, tags, tmp_path):
+    size = RGB.shape[1], RGB.shape[0] * 2 // 3
+    tall = process(dicom(cv2.resize(RGB, size, interpolation=cv2.INTER_AREA), **tags))
+    assert "field_cut_off" not in tall.facts.quality.flags
+    for name in ("field_diameter_px", "centre_line_length_px", "tortuosity_ratio"):
+        expected = getattr(result.facts.measurements, name)
+        assert getattr(tall.facts.measurements, name) == pytest.approx(expected, rel=0.1)
+    ((keyword, value),) = tags.items()
+    for derived in read(tall)[:2]:
+        assert derived.pixel_array.shape[1::-1] == size
+        stated = [e for e in derived.iterall() if e.keyword in ("PixelAspectRatio", "PixelSpacing")]
+        assert [(e.keyword, e.value) for e in stated] == [(keyword, value)]
+    assert validation_errors(tall, tmp_path) == []
 
 
 @pytest.mark.parametrize(

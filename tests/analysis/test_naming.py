@@ -28,6 +28,31 @@ from funduswatch.settings import Settings
         ("left to do/1.jpg", None),
         ("4711_OD_OS.jpg", None),
         ("OD/4711_left.jpg", None),
+        ("JAN_OS_19500101.jpg", None),
+        ("JAN_OS.jpg", None),
+        ("Jan_OS_1950-01-01.jpg", None),
+        ("JAN_PIETER_OS_01.01.1950.jpg", None),
+        ("4711_OS_JAN.jpg", None),
+        ("OS_19500101.jpg", None),
+        ("Right_Anna_001.jpg", None),
+        ("Anna_Right_001.jpg", None),
+        ("4711_RIGHT_Anna.jpg", None),
+        ("right_anna_001.jpg", None),
+        ("4711_upper_left.jpg", None),
+        ("Doe_Jane_Lower-Right.jpg", None),
+        ("4711_left_gaze.jpg", None),
+        ("4711_both_left_first.jpg", None),
+        ("Right_Anna_001_OS.jpg", "L"),
+        ("JAN_OS_19500101_OD.jpg", "R"),
+        ("4711_OD_upper_left.jpg", "R"),
+        ("Anna Doe right eye.jpg", "R"),
+        ("DOE_JANE_OS_20260102.jpg", "L"),
+        ("Doe_Jane_OD_19500101.jpg", "R"),
+        ("4711_OS_20150102_Macula.jpg", "L"),
+        ("IMG_OD_0001.jpg", "R"),
+        ("fundus_left.png", "L"),
+        ("left_superior_1.png", "L"),
+        ("4711_R.jpg", "R"),
     ],
 )
 def test_the_default_patterns_find_the_eye_and_never_guess(path, eye):
@@ -51,6 +76,10 @@ def test_the_header_comes_before_the_path():
         "9", "dicom", "L", "dicom"
     )
     assert rules.identify("7_OD.dcm", DicomFacts()) == Identity("7", "path", "R", "path")
+
+
+def test_a_header_that_gives_both_sides_is_not_overruled_by_the_path():
+    assert PathRules().identify("7_OD.dcm", DicomFacts(is_eye_ambiguous=True)) == Identity()
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import struct
 import subprocess
 import sys
 
+import cv2
 import imagecodecs
 import numpy as np
 import pydicom
@@ -298,6 +299,42 @@ def test_a_damaged_header_gives_a_picture_or_a_reason(form, offset, junk):
         assert refused.reason.status != "failed"
     else:
         assert (rgb.dtype, rgb.ndim, rgb.shape[2]) == (np.uint8, 3, 3)
+
+
+def test_a_gain_map_is_no_second_photograph():
+    linear = np.dstack([(RGB / 255) ** 2.2, np.ones(RGB.shape[:2])]).astype(np.float16)
+    assert decode_image(bytes(imagecodecs.ultrahdr_encode(linear))).rgb.shape == RGB.shape
+
+
+@pytest.mark.parametrize(
+    "namespace", [b"http://ns.adobe.com/hdr-gain-map/1.0/", b"http://ns.apple.com/HDRGainMap/1.0/"]
+)
+def test_a_gain_map_is_known_by_its_own_metadata(namespace):
+    gain_map = Image.fromarray(RGB[..., 1])
+    gain_map.encoderinfo = {"xmp": b'<rdf:Description xmlns:map="%s"/>' % namespace}
+    data = saved(RGB, "MPO", save_all=True, append_images=[gain_map])
+    assert decode_image(data).rgb.shape == RGB.shape
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14])
+@pytest.mark.parametrize("label", ["dot", "text", "yellow", "banner"])
+def test_a_label_drawn_in_full_white_does_not_darken_the_photograph(bits, label):
+    ink = np.zeros(RGB.shape[:2], np.uint8)
+    if label in ("dot", "banner"):
+        ink[1 : 2 if label == "dot" else 60, 1 : 2 if label == "dot" else None] = 255
+    else:
+        cv2.putText(ink, "OD 14:16", (2, 20), 0, 0.6, 255, 2, cv2.LINE_AA)
+    colour = np.array((257, 257, 0 if label == "yellow" else 257), np.uint16)
+    samples = np.maximum(deepened(RGB, bits), ink[..., None] * colour)
+    for data in (dicom(samples, bits=16), imagecodecs.png_encode(samples)):
+        np.testing.assert_array_equal(decode_image(bytes(data)).rgb[ink == 0], RGB[ink == 0])
+
+
+def test_a_dark_photograph_with_a_bright_disc_keeps_its_sixteen_bits():
+    y, x = np.indices(RGB.shape[:2])
+    glow = 60000 * np.exp(-((x - 60) ** 2 + (y - 110) ** 2) / 200)
+    samples = np.maximum(deepened(RGB, 14), glow[..., None].astype(np.uint16))
+    assert np.abs(decode_image(dicom(samples, bits=16)).rgb - samples / 257).max() < 1
 
 
 @pytest.mark.parametrize("kind", ["MPO", "TIFF", "PNG", "GIF", "WEBP", "PPM", "DICOM"])

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Literal, Self
 
 from funduswatch.analysis.facts import Refusal
+from funduswatch.analysis.laterality import eye_from_path
 from funduswatch.imaging.dicom.facts import DicomFacts, Eye
 from funduswatch.reasons import Reason
 
@@ -17,21 +18,6 @@ Source = Literal["dicom", "path"]
 
 _IMAGE_SUFFIX = re.compile(
     r"\.(jpe?g|jpe|jfif|mpo|png|p[pgn]m|tiff?|bmp|dcm|dicom|jp2|j2k|gif|webp)$", re.IGNORECASE
-)
-_GAP = r"[-_ .,()]"
-_IN_NAME = r"(?=[^/]*$)"
-_TOKEN_END = rf"(?={_GAP}|$){_IN_NAME}"
-_LATIN = r"(?:(?P<right>OD)|(?P<left>OS))"
-_LETTER = r"(?:(?P<right>R)|(?P<left>L))"
-DEFAULT_EYE_PATTERNS = (
-    rf"(?i)(?:^|/|{_GAP})(?:(?P<right>right)|(?P<left>left)){_TOKEN_END}",
-    # Os and van Os are surnames, and a name comes first or follows its prefix.
-    rf"(?<!(?i:van))(?<!(?i:von)){_GAP}{_LATIN}{_TOKEN_END}",
-    rf"(?:^|/){_LATIN}(?:{_GAP}\d|\.\w+$|$){_IN_NAME}",
-    # A lone letter can be an initial, unless it stands among numbers or follows an id and a date.
-    rf"\d[-_ ]{_LETTER}(?:[-_ ]\d|\.\w+$|$){_IN_NAME}",
-    rf"\d_(?:19|20)\d{{6}}(?:_?\d{{6}})?_{_LETTER}_{_IN_NAME}",
-    r"(?:^|/)(?:(?P<right>OD|(?i:right))|(?P<left>OS|(?i:left)))/[^/]*$",
 )
 
 
@@ -47,14 +33,14 @@ class Identity:
 class PathRules:
     """A site's patterns. Paths are relative to the incoming folder, with forward slashes."""
 
-    eye_patterns: tuple[str, ...] = DEFAULT_EYE_PATTERNS
+    eye_patterns: tuple[str, ...] | None = None
+    """None for the built-in rules."""
     patient_id_patterns: tuple[str, ...] = ()
     skip_patterns: tuple[str, ...] = ()
 
     @classmethod
     def from_settings(cls, settings: "Settings") -> Self:
-        eyes = DEFAULT_EYE_PATTERNS if settings.eye_patterns is None else settings.eye_patterns
-        return cls(eyes, settings.patient_id_patterns, settings.skip_patterns)
+        return cls(settings.eye_patterns, settings.patient_id_patterns, settings.skip_patterns)
 
     def skip(self, source_path: str) -> Refusal | None:
         """The refusal for a file that the site's patterns leave out."""
@@ -74,7 +60,7 @@ class PathRules:
         """The header wins over the path. What the patterns disagree on stays unknown."""
         dicom = dicom or DicomFacts()
         patient_id = dicom.patient_id or self._patient_id(source_path)
-        eye = dicom.eye or self._eye(source_path)
+        eye = dicom.eye or (None if dicom.is_eye_ambiguous else self._eye(source_path))
         return Identity(
             patient_id,
             "dicom" if dicom.patient_id else "path" if patient_id else None,
@@ -88,6 +74,8 @@ class PathRules:
         return found.pop() if len(found) == 1 else None
 
     def _eye(self, path: str) -> Eye | None:
+        if self.eye_patterns is None:
+            return eye_from_path(path)
         sides = {
             side
             for pattern in self.eye_patterns

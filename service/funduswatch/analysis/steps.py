@@ -1,16 +1,12 @@
 """The steps that the worker and the library share."""
 
-import numpy as np
-
 from funduswatch.analysis.facts import Options
+from funduswatch.imaging.colour import looks_grey
 from funduswatch.imaging.decode import Picture
 from funduswatch.measures.quality import assess_quality
 from funduswatch.measures.values import Measurements, Quality
 from funduswatch.measures.vessels import choose_scale, measure_vessels
 from funduswatch.vessels.segmentation import Segmentation
-
-# JPEG leaves this much colour in a grey picture that was saved as RGB.
-_GREY_TOLERANCE = 3
 
 
 def measure(picture: Picture, segmentation: Segmentation, options: Options) -> Measurements:
@@ -32,11 +28,5 @@ def assess(picture: Picture, segmentation: Segmentation, measurements: Measureme
         segmentation.fov,
         segmentation.field.centre_px,
         measurements,
-        is_grey_of_unknown_kind=_looks_grey(picture) and not is_red_free,
+        is_grey_of_unknown_kind=looks_grey(picture.rgb) and not is_red_free,
     )
-
-
-def _looks_grey(picture: Picture) -> bool:
-    step = max(1, min(picture.rgb.shape[:2]) // 32)
-    colourful = np.ptp(picture.rgb[::step, ::step], axis=2) > _GREY_TOLERANCE
-    return bool(colourful.mean() < 0.02)

@@ -73,7 +73,8 @@ def process_image(data: bytes, model: Model, options: Options) -> Result | Refus
     notes: tuple[str, ...] = ()
     if picture.dicom_header is not None and options.dicom_output:
         with _timed(timings_ms, "dicom"):
-            recipe = [hashlib.sha256(data).hexdigest(), model.sha256, __version__, repr(options)]
+            recipe = [hashlib.sha256(data).hexdigest(), model.sha256, repr(options)]
+            recipe += software_versions().values()
             derived, notes = _dicom_files(
                 picture, found, measurements, quality, files["overlay.jpg"], " ".join(recipe)
             )
@@ -139,7 +140,7 @@ def _dicom_files(
 
     assert picture.dicom_header is not None
     if missing := output.missing_references(picture.dicom_header):
-        return {}, (f"No DICOM output: the source has no {' or '.join(missing)}.",)
+        return {}, (f"No DICOM output: the source has no usable {' or '.join(missing)}.",)
     manifest = found.model.manifest
     derivation = output.Derivation(__version__, manifest.name, manifest.version, fingerprint)
     flags = [(flag.value, flag.label) for flag in quality.flags]

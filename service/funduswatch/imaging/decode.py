@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from funduswatch.errors import ImageRefusedError
 from funduswatch.imaging.dicom.facts import DicomFacts, DicomRefusedError, facts_of
 from funduswatch.imaging.limits import check_dimensions, check_file_size
-from funduswatch.imaging.raster import Raster, as_refusal
+from funduswatch.imaging.raster import Raster, as_refusal, is_our_fault
 from funduswatch.imaging.sniff import sniff
 from funduswatch.imaging.unfinished import has_unwritten_part
 from funduswatch.reasons import Reason
@@ -52,11 +52,21 @@ def decode_image(data: bytes) -> Picture:
     """Decode a whole, single picture by its content. Raises `ImageRefusedError` otherwise."""
     name, raster = read_raster(data)
     dicom = None if raster.header is None else facts_of(raster.header)
-    if raster.frame_count > 1:
-        raise DicomRefusedError(Reason.MULTI_FRAME, f"{raster.frame_count} or more", dicom)
-    if raster.unguarded is not None and has_unwritten_part(raster.unguarded):
-        raise DicomRefusedError(Reason.INCOMPLETE, "its last part is still zeros", dicom)
-    return _picture(name, raster, dicom)
+    try:
+        if raster.frame_count > 1:
+            raise ImageRefusedError(Reason.MULTI_FRAME, f"{raster.frame_count} or more")
+        if raster.unguarded is not None and has_unwritten_part(raster.unguarded):
+            raise ImageRefusedError(Reason.INCOMPLETE, "its last part is still zeros")
+        picture = _picture(name, raster, dicom)
+        if raster.header is not None:
+            from funduswatch.imaging.dicom.kinds import check_light  # It loads pydicom.
+
+            check_light(raster.header, picture.rgb)
+    except ImageRefusedError as error:
+        if dicom is None:
+            raise
+        raise DicomRefusedError(error.reason, error.detail, dicom) from None
+    return picture
 
 
 def picture_from_array(pixels: NDArray[np.generic]) -> Picture:
@@ -84,9 +94,9 @@ def read_raster(data: bytes) -> tuple[str, Raster]:
         # Libraries warn of the rules that real files break, and quote patients' values to do so.
         with warnings.catch_warnings(action="ignore"):
             return name, reader.read(data)
-    except (ImageRefusedError, MemoryError, ImportError):
-        raise
     except Exception as error:
+        if isinstance(error, ImageRefusedError) or is_our_fault(error):
+            raise
         raise as_refusal(error, name, data) from error
 
 

@@ -1,4 +1,4 @@
-"""Tell from the header alone that a DICOM object is not meant for us.
+"""Tell from its header that a DICOM object is not meant for us.
 
 The SOP class cannot say that it is: fundus cameras write Ophthalmic Photography, VL Photographic
 and Secondary Capture, and other devices write those too. What passes here is judged by its picture.
@@ -6,10 +6,14 @@ and Secondary Capture, and other devices write those too. What passes here is ju
 
 import re
 
+import numpy as np
+from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
 from funduswatch.errors import ImageRefusedError
-from funduswatch.imaging.dicom.facts import facts_of, numbers, text, values
+from funduswatch.imaging.colour import looks_grey, looks_reddish
+from funduswatch.imaging.dicom import light
+from funduswatch.imaging.dicom.elements import coded, find_kind, image_type, numbers, text
 from funduswatch.reasons import Reason
 
 OUR_MANUFACTURER = "funduswatch"
@@ -27,17 +31,11 @@ _PHOTOGRAPHS = {
 _OTHER_MODALITIES = re.compile(
     r"CT|MR|US|CR|DX|MG|NM|PT|XA|RF|SM|ES|ECG|DOC|SR|SEG|OCT|OPT\w*|OPV|OPM|OAM|IOL|KER"
 )
-_OTHER_LIGHT = {
-    "an angiogram": r"F?FA|ICGA?|ANGIO\w*|FLUORESCEIN|INDOCYANINE",
-    "autofluorescence": r"[FB]?AF|AUTO ?FLUO\w*",
-    "infrared": r"N?IR|INFRA ?RED",
-}
 _OTHER_VIEWS = {
     "the outer eye": r"SCLERA|CORNEA|IRIS|EYELID|CONJUNCTIVA|ANTERIOR|EXTERNAL|KERATOSCOPE",
-    "ultra-widefield": r"UWF|OPTOMAP|OPTOS|ULTRA ?WIDE\w*|MONTAGE",
+    "ultra-widefield": r"UWF|OPTOMAP|OPTOS|ULTRA ?WIDE\w*",
 }
 _ULTRA_WIDE_DEGREES = 100
-_INFRARED_NM = 750
 
 
 def check_kind(header: Dataset) -> None:
@@ -56,41 +54,32 @@ def check_kind(header: Dataset) -> None:
         raise ImageRefusedError(Reason.OTHER_DICOM, "one of our own overlays")
     if kind := _other_eye_imaging(header):
         raise ImageRefusedError(Reason.OTHER_EYE_IMAGING, kind)
+    if find_kind({"montage": "MONTAGE"}, image_type(header)):
+        raise ImageRefusedError(Reason.SEVERAL_PHOTOGRAPHS, "its header calls it a montage")
+
+
+def check_light(header: Dataset, rgb: NDArray[np.uint8]) -> None:
+    """Refuse a grey picture that is stored as colour, as `check_kind` does one stored as grey.
+
+    `rgb` is (H, W, 3). A colour photograph passes even if it shares its header with angiograms.
+    """
+    kind = light.other_light_if_grey(header)
+    # Angiograms are often exported with a green or blue tint.
+    if kind and (looks_grey(rgb) or (kind == light.ANGIOGRAM and not looks_reddish(rgb))):
+        raise ImageRefusedError(Reason.OTHER_EYE_IMAGING, kind)
 
 
 def _other_eye_imaging(header: Dataset) -> str | None:
-    image_type = " ".join(map(str, values(header, "ImageType")[2:]))
-    device = _meanings(header, "AcquisitionDeviceTypeCodeSequence")
-    view = [image_type, device, _meanings(header, "AnatomicRegionSequence")]
-    if kind := _find(_OTHER_VIEWS, *view, text(header, "Manufacturer")):
+    # By meaning, since devices use several generations of codes for one concept.
+    codes = coded(header, "AcquisitionDeviceTypeCodeSequence")
+    codes += coded(header, "AnatomicRegionSequence")
+    if kind := find_kind(_OTHER_VIEWS, image_type(header), *(meaning for _, meaning in codes)):
         return kind
-    if max(numbers(header, "HorizontalFieldOfView"), default=0) >= _ULTRA_WIDE_DEGREES:
+    # This one maker builds nothing else. Any other word of a maker's name says nothing.
+    is_optos = find_kind({"Optos": "OPTOS"}, text(header, "Manufacturer"))
+    if is_optos or max(numbers(header, "HorizontalFieldOfView"), default=0) >= _ULTRA_WIDE_DEGREES:
         return "ultra-widefield"
-    if kind := _find(_OTHER_LIGHT, image_type):
+    if kind := find_kind(light.OTHER_LIGHT, image_type(header)):
         return kind
-    # One series can hold several kinds, so what follows counts only against a grey picture.
     is_grey = (text(header, "PhotometricInterpretation") or "").startswith("MONOCHROME")
-    if not is_grey or facts_of(header).is_red_free:
-        return None
-    if values(header, "ContrastBolusAgentSequence") or text(header, "ContrastBolusAgent"):
-        return "an angiogram"
-    if max(numbers(header, "IlluminationWaveLength"), default=0) >= _INFRARED_NM:
-        return "infrared"
-    light = _meanings(header, "LightPathFilterTypeStackCodeSequence")
-    described = [text(header, key) for key in ("SeriesDescription", "ImageComments")]
-    return _find(_OTHER_LIGHT, light, *described) or _find(
-        {"a scanning laser image": "SCANNING LASER"}, device
-    )
-
-
-def _meanings(header: Dataset, keyword: str) -> str:
-    """By meaning, since devices use several generations of codes for one concept."""
-    items = [item for item in values(header, keyword) if isinstance(item, Dataset)]
-    return " ".join(text(item, "CodeMeaning") or "" for item in items)
-
-
-def _find(kinds: dict[str, str], *texts: str | None) -> str | None:
-    words = re.sub(r"[\W_]+", " ", " ".join(filter(None, texts))).upper()
-    return next(
-        (kind for kind, terms in kinds.items() if re.search(rf"\b({terms})\b", words)), None
-    )
+    return light.other_light_if_grey(header) if is_grey else None

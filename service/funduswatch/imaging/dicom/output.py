@@ -1,30 +1,40 @@
 """A result as DICOM objects that join the source's study: mask, overlay and report."""
 
+import hashlib
 import io
 import logging
+import re
 import uuid
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any
 
+import cv2
 import highdicom as hd
 import numpy as np
+import simplejpeg
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
 from pydicom.sr.coding import Code
+from pydicom.valuerep import format_number_as_ds
 
 from funduswatch.imaging.dicom import report
-from funduswatch.imaging.dicom.facts import DicomFacts, facts_of, text, values
+from funduswatch.imaging.dicom.elements import text, values
+from funduswatch.imaging.dicom.facts import DicomFacts, facts_of, pixel_spacing_mm
 from funduswatch.imaging.dicom.kinds import OUR_MANUFACTURER
-from funduswatch.imaging.dicom.stand_in import REFERENCE_UIDS, UTF_8, stand_in
+from funduswatch.imaging.dicom.stand_in import REFERENCE_UIDS, copy_identity, stand_in
+from funduswatch.imaging.encode import encode_jpeg
 from funduswatch.imaging.overlay import VESSEL_COLOUR
 
 # Its messages quote patients' names.
 logging.getLogger("highdicom").propagate = False
 
 _UID_NAMESPACE = uuid.UUID("5b0f0c52-3c0e-4a56-9f1d-6f3a0e7c2d41")
+# Wider than the standard, which real devices break with letters and with length.
+_UID = re.compile(r"[0-9A-Za-z._-]{1,128}")
 _TISSUE = Code("85756007", "SCT", "Tissue")
 _ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
 _SOURCE_IMAGE = Code("121322", "DCM", "Source image for image processing operation")
@@ -40,15 +50,17 @@ class Derivation:
     model_name: str
     model_version: str
     fingerprint: str
-    """Equal for equal bytes, model and settings. The UIDs follow from it, so a retry keeps them."""
+    """Equal for equal bytes, model, settings and software. The UIDs follow from it."""
 
     def uid(self, role: str) -> str:
         return _uid(f"{self.fingerprint} {role}")
 
 
 def missing_references(header: Dataset) -> list[str]:
-    """The UIDs that the header lacks, without which nothing can join its study or refer to it."""
-    return [keyword for keyword in REFERENCE_UIDS if not text(header, keyword)]
+    """The UIDs that are absent or garbled, without which nothing can join the source's study."""
+    return [
+        keyword for keyword in REFERENCE_UIDS if not _UID.fullmatch(text(header, keyword) or "")
+    ]
 
 
 def derive_objects(
@@ -59,22 +71,62 @@ def derive_objects(
     measurements: Mapping[str, float | None],
     flags: Sequence[tuple[str, str]],
 ) -> dict[str, bytes]:
-    """The three files by name. `overlay_jpeg` is baseline 4:2:2 and of the mask's size."""
+    """The three files by name, on the source's own rows and columns.
+
+    `mask` is (H, W) and `overlay_jpeg` is baseline 4:2:2, both of the picture as displayed. The
+    UIDs follow from `derivation` and from the content, so only a true retry keeps them.
+    """
     with warnings.catch_warnings(action="ignore"):
         facts, source = facts_of(header), stand_in(header)
+        if mask.shape != (source.Rows, source.Columns):
+            mask, overlay_jpeg = _on_stored_grid(mask, overlay_jpeg, (source.Columns, source.Rows))
+        content = hashlib.sha256(np.packbits(mask).tobytes())
+        content.update(overlay_jpeg)
+        content.update(repr((sorted(measurements.items()), list(flags))).encode())
+        fingerprint = f"{derivation.fingerprint} {content.hexdigest()}"
+        derivation = replace(derivation, fingerprint=fingerprint)
         objects = {
             "segmentation.dcm": _segmentation(source, facts, derivation, mask),
             "overlay.dcm": _secondary_capture(source, derivation, overlay_jpeg),
             "report.dcm": _report(source, facts, derivation, measurements, flags),
         }
+        _describe_pixels(header, facts, objects["segmentation.dcm"], objects["overlay.dcm"])
         orientation = values(header, "PatientOrientation")
+        is_oriented = len(orientation) == 2 and all(
+            re.fullmatch(r"[APRLHF]{1,3}", str(direction)) for direction in orientation
+        )
         for name in ("segmentation.dcm", "overlay.dcm"):
-            objects[name].PatientOrientation = orientation if len(orientation) == 2 else None
+            objects[name].PatientOrientation = orientation if is_oriented else None
         # A Segmentation may not have Laterality, and a Secondary Capture must, even if empty.
         objects["overlay.dcm"].Laterality = facts.eye
         if facts.eye:
             objects["segmentation.dcm"].ImageLaterality = facts.eye
-        return {name: _finish(derived, facts) for name, derived in objects.items()}
+        return {name: _finish(derived, header, facts) for name, derived in objects.items()}
+
+
+def _on_stored_grid(
+    mask: NDArray[np.bool_], overlay_jpeg: bytes, size: tuple[int, int]
+) -> tuple[NDArray[np.bool_], bytes]:
+    """Undo the stretch that made the pixels square. `size` is the stored width and height."""
+    coverage, overlay = (
+        np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), np.uint8)
+        for pixels in (mask * np.uint8(255), simplejpeg.decode_jpeg(overlay_jpeg))
+    )
+    return coverage > 127, encode_jpeg(overlay)
+
+
+def _describe_pixels(
+    header: Dataset, facts: DicomFacts, segmentation: Dataset, overlay: Dataset
+) -> None:
+    """Carry over the spacing, or else the aspect ratio. The standard forbids having both."""
+    if spacing_mm := pixel_spacing_mm(header):
+        measures = Dataset()
+        overlay.PixelSpacing = measures.PixelSpacing = list(map(format_number_as_ds, spacing_mm))
+        measures.SliceThickness = 1  # Nominal. Readers of a Segmentation require one.
+        segmentation.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence = [measures]
+    elif facts.pixel_aspect_ratio != 1:
+        ratio = Fraction(facts.pixel_aspect_ratio).limit_denominator(10_000)
+        overlay.PixelAspectRatio = segmentation.PixelAspectRatio = list(ratio.as_integer_ratio())
 
 
 def _uid(name: str) -> str:
@@ -186,12 +238,12 @@ def _report(
     )
 
 
-def _finish(derived: Dataset, facts: DicomFacts) -> bytes:
-    """Put the source's true class where the stand-in's went, and encode."""
-    derived.SpecificCharacterSet = UTF_8
+def _finish(derived: Dataset, header: Dataset, facts: DicomFacts) -> bytes:
+    """Put the source's true class and identity where the stand-in's went, and encode."""
     for element in derived.iterall():
         if element.keyword == "ReferencedSOPClassUID":
             element.value = facts.sop_class_uid
+    copy_identity(header, derived)
     buffer = io.BytesIO()
     derived.save_as(buffer, enforce_file_format=True)
     return buffer.getvalue()

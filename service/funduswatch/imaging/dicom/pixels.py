@@ -14,18 +14,20 @@ from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import get_expected_length
 
 from funduswatch.errors import ImageRefusedError
-from funduswatch.imaging.dicom.facts import DicomRefusedError, numbers, text
+from funduswatch.imaging.dicom.elements import numbers, text
+from funduswatch.imaging.dicom.facts import DicomRefusedError, is_same_ratio, stated_aspect_ratios
 from funduswatch.imaging.dicom.kinds import check_kind
 from funduswatch.imaging.dicom.source import SourceFile
 from funduswatch.imaging.formats import jpeg, jpeg2000
 from funduswatch.imaging.formats.exif import name_camera
 from funduswatch.imaging.limits import check_dimensions
-from funduswatch.imaging.raster import Raster, Samples, as_refusal
+from funduswatch.imaging.raster import Raster, Samples, as_refusal, is_our_fault
 from funduswatch.imaging.sniff import sniff
 from funduswatch.reasons import Reason
 
 _YBR = ("YBR_FULL", "YBR_FULL_422")
 _COLOURS = ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR", "RGB", "YBR_ICT", "YBR_RCT", *_YBR)
+_MAX_ASPECT_RATIO = 4
 
 
 def read(data: bytes) -> Raster:
@@ -35,18 +37,22 @@ def read(data: bytes) -> Raster:
         _check_header(source, is_zero_filled=data.endswith(bytes(512)))
         dataset = Dataset(dict(header.items()))
         dataset.file_meta = header.file_meta
+        dataset.set_original_encoding(*header.original_encoding)
         # Room for a second frame, so that one that is not declared is seen.
         pixel_data = source.read_pixel_data(2 * _check_picture(header) + 1024)
         dataset.add_new("PixelData", "OW" if dataset.BitsAllocated > 8 else "OB", pixel_data)
         raster = _read_frame(dataset)
-    except (MemoryError, ImportError):
-        raise
+        aspect_ratio = _aspect_ratio(header)
     except Exception as error:
+        if is_our_fault(error):
+            raise
         refusal = as_refusal(error, "DICOM", data)
         raise DicomRefusedError(refusal.reason, refusal.detail, source.facts) from error
     camera = name_camera(text(header, "Manufacturer"), text(header, "ManufacturerModelName"))
     # A DICOM viewer shows the stored rows, whatever an embedded JPEG's EXIF says.
-    return replace(raster, header=header, camera=camera, orientation=1)
+    return replace(
+        raster, header=header, camera=camera, orientation=1, pixel_aspect_ratio=aspect_ratio
+    )
 
 
 def _check_header(source: SourceFile, *, is_zero_filled: bool) -> None:
@@ -76,10 +82,22 @@ def _check_picture(header: Dataset) -> int:
     frames = int(max(numbers(header, "NumberOfFrames"), default=1))
     if frames > 1:
         raise ImageRefusedError(Reason.MULTI_FRAME, f"{frames} frames")
+    if (bits := int(numbers(header, "BitsAllocated")[0])) not in (1, 8, 16, 32):
+        raise ImageRefusedError(Reason.UNSUPPORTED_FORMAT, "an unusual number of bits")
     check_dimensions(size[0], size[1], int(max(numbers(header, "SamplesPerPixel"), default=1)))
     if text(header, "PhotometricInterpretation") not in _COLOURS:
         raise ImageRefusedError(Reason.UNSUPPORTED_FORMAT, "an unusual DICOM colour space")
-    return 3 * size[0] * size[1] * -(-int(numbers(header, "BitsAllocated")[0]) // 8)
+    return 3 * size[0] * size[1] * max(1, bits // 8)
+
+
+def _aspect_ratio(header: Dataset) -> float:
+    ratio, *others = stated_aspect_ratios(header) or [1.0]
+    if not all(is_same_ratio(ratio, other) for other in others):
+        raise ImageRefusedError(Reason.DAMAGED, "its header gives its pixels two different shapes")
+    if max(ratio, 1 / ratio) > _MAX_ASPECT_RATIO:
+        detail = f"pixels over {_MAX_ASPECT_RATIO} times as long as they are wide"
+        raise ImageRefusedError(Reason.UNSUPPORTED_FORMAT, detail)
+    return ratio
 
 
 def _read_frame(dataset: Dataset) -> Raster:
@@ -92,6 +110,7 @@ def _read_frame(dataset: Dataset) -> Raster:
     dataset.setdefault("PlanarConfiguration", 0)
     dataset.setdefault("PixelRepresentation", 0)
     dataset.setdefault("BitsStored", dataset.BitsAllocated)
+    dataset.SamplesPerPixel = _count_samples(dataset)
     if syntax in uid.UncompressedTransferSyntaxes:
         raster = _read_native(dataset)
     elif syntax == uid.RLELossless:
@@ -108,6 +127,18 @@ def _read_frame(dataset: Dataset) -> Raster:
     if raster.samples.shape[:2] != (dataset.Rows, dataset.Columns):
         raise ImageRefusedError(Reason.DAMAGED, "its header and its picture differ in size")
     return _interpret(raster, dataset, is_ybr=is_ybr)
+
+
+def _count_samples(dataset: Dataset) -> int:
+    """Some converters declare one sample a pixel for colour, and store three."""
+    declared = int(max(numbers(dataset, "SamplesPerPixel"), default=1))
+    if declared != 1 or text(dataset, "PhotometricInterpretation") not in ("RGB", *_YBR):
+        return declared
+    if dataset.file_meta.TransferSyntaxUID == uid.RLELossless:
+        segments = int.from_bytes(_only_frame(dataset)[:4], "little")
+        return 3 if 8 * segments == 3 * dataset.BitsAllocated else 1
+    plane_bytes = dataset.Rows * dataset.Columns * dataset.BitsAllocated // 8
+    return 1 if len(dataset.PixelData) in (plane_bytes, plane_bytes + plane_bytes % 2) else 3
 
 
 def _only_frame(dataset: Dataset) -> bytes:

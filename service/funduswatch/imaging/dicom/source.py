@@ -13,12 +13,14 @@ from collections.abc import Callable, Iterator
 from typing import BinaryIO, cast
 
 from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.charset import convert_encodings
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.filereader import data_element_generator
 from pydicom.tag import BaseTag
 
 from funduswatch.errors import ImageRefusedError
-from funduswatch.imaging.dicom.facts import DicomFacts, facts_of, text
+from funduswatch.imaging.dicom.elements import text, values
+from funduswatch.imaging.dicom.facts import DicomFacts, facts_of
 from funduswatch.imaging.limits import MAX_FILE_BYTES
 from funduswatch.imaging.sniff import sniff
 from funduswatch.reasons import Reason
@@ -89,6 +91,9 @@ class SourceFile:
             }
         )
         self.header.file_meta = file_meta
+        self.header.set_original_encoding(
+            self._is_implicit, self._is_little_endian, _encodings(self.header)
+        )
 
     @property
     def facts(self) -> DicomFacts | None:
@@ -104,6 +109,8 @@ class SourceFile:
             return next(found, None) or b""
         except EOFError:
             return b""
+        finally:
+            self._stream.drop_inflated()
 
     def _read_file_meta(self) -> None:
         if not self._stream.read(_PREAMBLE_BYTES).endswith(b"DICM"):
@@ -154,6 +161,14 @@ class SourceFile:
         )
 
 
+def _encodings(header: Dataset) -> list[str]:
+    """Python's names for the declared character sets. Without any, one character for each byte."""
+    try:
+        return convert_encodings([str(name) for name in values(header, "SpecificCharacterSet")])
+    except (LookupError, ValueError):
+        return convert_encodings(None)
+
+
 class _BoundedStream:
     """A file that refuses to be read too much or too often, and can inflate as it is read."""
 
@@ -168,6 +183,9 @@ class _BoundedStream:
 
     def inflate_from_here(self) -> None:
         self._content, self._inflater = io.BytesIO(), zlib.decompressobj(-zlib.MAX_WBITS)
+
+    def drop_inflated(self) -> None:
+        self._content, self._inflater = self._file, None
 
     def allow(self, size_bytes: int) -> None:
         """Leave the header. A deflated file now seems to end after `size_bytes` more."""

@@ -3,11 +3,13 @@
 import io
 import re
 import struct
+from contextlib import suppress
 from dataclasses import dataclass
 
 import imagecodecs
 import simplejpeg
-from PIL import Image, ImageSequence
+from PIL import Image
+from PIL.MpoImagePlugin import MpoImageFile
 
 from funduswatch.errors import ImageRefusedError
 from funduswatch.imaging.formats.exif import read_exif
@@ -30,12 +32,25 @@ _HARMLESS = re.compile(
 )
 _LIBJPEG = "imagecodecs/libjpeg-turbo"
 _HOLE = bytes(4096)
+# How a further picture calls itself a gain map, depth map or matte: by ISO 21496-1, as Adobe and
+# Android do, as Apple does, and as Android's depth maps do.
+_AUXILIARY = re.compile(
+    rb"urn:iso:std:iso:ts:21496|ns\.adobe\.com/hdr-gain-map|HDRGainMap|urn:com:apple:photo"
+    rb"|ns\.apple\.com/(?:depthData|pixeldatainfo)|ns\.google\.com/photos/\S*depthmap"
+)
+# Pillow's names for the index's types that can be photographs. Previews and gain maps have others.
+_PHOTOGRAPH_TYPES = ("Undefined", "Baseline", "Multi-Frame")
+_MP_ENTRIES = 0xB002
+_MAX_PICTURES = 16
+# A camera writes a few dozen. Each turn of the walk is Python, so millions would take minutes.
+_MAX_SEGMENTS = 100_000
 
 
 @dataclass(frozen=True)
 class _Header:
     process: int
     bits: int
+    shape: tuple[int, int]
     channels: int
     is_subsampled: bool
     applications: dict[int, bytes]
@@ -62,6 +77,8 @@ def read(data: bytes, *, said_to_be_rgb: bool = False) -> Raster:
         decoder = _LIBJPEG
     else:
         samples, decoder = _decode_strictly(data, header)
+    if samples.shape[:2] != header.shape:
+        raise ImageRefusedError(Reason.DAMAGED, "its header and its picture differ in size")
     orientation, camera = read_exif(header.applications.get(_EXIF))
     frames = _count_pictures(data) if _MULTI_PICTURE in header.applications else 1
     return Raster(
@@ -77,13 +94,18 @@ def keeps_components(data: bytes) -> bool:
 def _read_header(data: bytes) -> _Header:
     applications: dict[int, bytes] = {}
     frame, process, offset = b"", 0, 2
-    while found := _MARKER.search(data, offset):
+    for _ in range(_MAX_SEGMENTS):
+        if not (found := _MARKER.search(data, offset)):
+            break
         marker, start = found[1][0], found.end()
         offset = start + int.from_bytes(data[start : start + 2])
         body = data[start + 2 : offset]
         if offset >= len(data):
             break
         if marker in _FRAMES:
+            # A decoder would go by the first, which would then escape the check of its size.
+            if frame:
+                raise ImageRefusedError(Reason.DAMAGED, "the JPEG has two frame headers")
             frame, process = body, marker
         elif marker in _APPLICATIONS and body.startswith(_APPLICATIONS[marker]):
             applications.setdefault(marker, body)
@@ -92,7 +114,12 @@ def _read_header(data: bytes) -> _Header:
                 raise ImageRefusedError(Reason.UNSUPPORTED_FORMAT, "an unusual JPEG process")
             bits, height, width, channels = struct.unpack_from(">BHHB", frame)
             check_dimensions(width, height, channels)
-            return _Header(process, bits, channels, len(set(frame[7::3])) > 1, applications, offset)
+            is_subsampled = len(set(frame[7::3])) > 1
+            return _Header(
+                process, bits, (height, width), channels, is_subsampled, applications, offset
+            )
+    else:
+        raise ImageRefusedError(Reason.DAMAGED, "the JPEG's header has no end")
     raise ImageRefusedError(Reason.INCOMPLETE, "the JPEG ends within its header")
 
 
@@ -118,12 +145,19 @@ def _decode_strictly(data: bytes, header: _Header) -> tuple[Samples, str]:
 
 
 def _count_pictures(data: bytes) -> int:
-    """Pictures as large as the first. The previews that SLR bodies append do not count."""
-    with Image.open(io.BytesIO(data), formats=["JPEG"]) as image:
-        size, count = image.size, 0
-        try:
-            for frame in ImageSequence.Iterator(image):
-                count += frame.size == size
-        except (ValueError, SyntaxError, OSError):
-            pass  # Editors drop the further pictures and leave their index behind.
-    return max(count, 1)
+    """Photographs as large as the first. Previews, gain maps and depth maps do not count."""
+    count = 1
+    # Editors drop the further pictures and leave their index behind.
+    with (
+        suppress(ValueError, SyntaxError, OSError, EOFError),
+        Image.open(io.BytesIO(data), formats=["JPEG"]) as image,
+    ):
+        if not isinstance(image, MpoImageFile) or not image.mpinfo:
+            return 1
+        size = image.size
+        for place, entry in enumerate(image.mpinfo[_MP_ENTRIES][1:_MAX_PICTURES], start=1):
+            if entry["Attribute"]["MPType"].startswith(_PHOTOGRAPH_TYPES):
+                image.seek(place)
+                is_auxiliary = any(_AUXILIARY.search(segment) for _, segment in image.applist)
+                count += image.size == size and not is_auxiliary
+    return count

@@ -28,7 +28,7 @@ def read(data: bytes) -> Raster:
         tiff = tifffile.TiffFile(io.BytesIO(data))
         pages = [page.aspage() for page in tiff.pages[:_MAX_PAGES]]
         page = max(pages, key=lambda page: page.imagewidth * page.imagelength)
-    except (ValueError, IndexError, struct.error) as error:
+    except (tifffile.TiffFileError, ValueError, IndexError, struct.error) as error:
         # Most writers put the directory last.
         raise ImageRefusedError(Reason.INCOMPLETE, "the TIFF has no directory") from error
     _check(page, data)
