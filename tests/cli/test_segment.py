@@ -10,8 +10,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import funduswatch
+from funduswatch.analysis import worker
 from funduswatch.cli.main import app
-from funduswatch.workers import inline
 from tests.support.pictures import dicom, photograph, ppm, saved
 
 JPEG = saved(photograph(), "JPEG", quality=95)
@@ -121,7 +121,7 @@ def test_our_own_error_is_reported_without_its_text(tmp_path, monkeypatch):
     def fail(*arguments):
         raise KeyError("Prüfling")
 
-    monkeypatch.setattr(inline, "process_image", fail)
+    monkeypatch.setattr(worker, "process_image", fail)
     write(tmp_path, {"eye.jpg": JPEG})
     done = segment("eye.jpg")
     assert (done.exit_code, records(tmp_path)) == (1, {})
@@ -129,7 +129,24 @@ def test_our_own_error_is_reported_without_its_text(tmp_path, monkeypatch):
     assert "Prüfling" not in done.output
 
 
-def test_one_jpeg_loads_no_slow_library_and_starts_no_process(tmp_path):
+@pytest.mark.parametrize(
+    ("cue", "reason"),
+    [(b"CRASH", "worker_crashed"), (b"GREED", "out_of_memory"), (b"HANG", "timed_out")],
+)
+def test_one_file_has_the_bounds_and_the_reasons_of_the_service(tmp_path, cue, reason):
+    write(tmp_path, {"eye.jpg": JPEG + cue, "site.toml": b"job_seconds = 2\nmax_attempts = 1"})
+    command = ["-m", "tests.support.rigged", "segment", "eye.jpg", "--out", "out"]
+    done = subprocess.run(
+        [sys.executable, *command, "--config", "site.toml"],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+    )
+    assert (done.returncode, done.stderr) == (1, "")
+    assert f"eye.jpg: failed ({reason})" in done.stdout
+
+
+def test_one_jpeg_loads_no_slow_library(tmp_path):
     write(tmp_path, {"eye.jpg": JPEG})
     command = ["-X", "importtime", "-m", "funduswatch", "segment", "eye.jpg", "--out", "out"]
     done = subprocess.run(
@@ -139,6 +156,6 @@ def test_one_jpeg_loads_no_slow_library_and_starts_no_process(tmp_path):
         check=True,
     )
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "simplejpeg" in loaded
+    assert "numba" in loaded
     slow = {"pydicom", "highdicom", "sklearn", "skimage", "sqlalchemy", "funduswatch.workers.local"}
     assert not loaded & slow

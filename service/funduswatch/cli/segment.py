@@ -47,6 +47,9 @@ def segment(
 
     It carries on past a bad file and then exits 1. Run again, it does only what is left.
     """
+    from funduswatch.workers.child import use_one_thread
+
+    use_one_thread()
     with _without_garbage_collection(len(paths) == 1 and not paths[0].is_dir()):
         _segment(paths, out, model, workers, config)
 
@@ -88,7 +91,8 @@ def _segment(
         *columns,
         console=console,
         transient=True,
-        disable=not console.is_terminal,
+        # The bar has a thread, and a single file's worker is forked.
+        disable=not console.is_terminal or len(sources) == 1,
         # Otherwise lines meant for a file or a pipe would go to the terminal, above the bar.
         redirect_stdout=sys.stdout.isatty(),
     )
@@ -107,9 +111,9 @@ def _segment(
 
 def _start_workers(settings: "Settings", files: int) -> "Workers":
     if files == 1 and not settings.cluster_scheduler:
-        from funduswatch.workers.inline import InlineWorker
+        from funduswatch.workers.single import SingleWorker
 
-        return InlineWorker()
+        return SingleWorker(settings.job_seconds, settings.worker_memory_mb)
     from funduswatch.workers.local import count_cores
     from funduswatch.workers.start import start_workers
 

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from flask import Blueprint, Response, abort
 
-from funduswatch.imaging.decode import decode_image
-from funduswatch.imaging.encode import encode_jpeg
+from funduswatch.analysis.facts import Refusal
 from funduswatch.imaging.preview import thumbnail_jpeg
 from funduswatch.operations.files import read_recorded, result_folder
 from funduswatch.settings import Settings
 from funduswatch.store.database import Database
 from funduswatch.store.holdings import Holding, read_holdings
+from funduswatch.workers.seam import JobFailedError
+from funduswatch.workers.single import PhotographDecoder
 
 _THUMBNAIL_PX = 400
 _THUMBNAILS_KEPT = 1000
@@ -21,11 +22,11 @@ _MISSING = "This picture is no longer there, or has been altered."
 
 def pictures(settings: Settings, database: Database) -> Blueprint:
     routes = Blueprint("pictures", __name__, url_prefix="/runs/<int:run_id>")
+    decoder = PhotographDecoder(settings.job_seconds, settings.worker_memory_mb)
     # One original at a time bounds the memory.
     decoding = threading.Lock()
 
     def finished(run_id: int) -> Holding:
-        """Only a finished run's file is decoded here: a worker has survived it before."""
         with database.read() as connection:
             runs = read_holdings(connection, [run_id])
         return runs[0] if runs and runs[0].status == "done" else abort(404, _MISSING)
@@ -54,7 +55,11 @@ def pictures(settings: Settings, database: Database) -> Blueprint:
             abort(404, _MISSING)
         with decoding:
             data = _read(database.layout.original(run.source_sha256), run.source_sha256)
-            return _jpeg(encode_jpeg(decode_image(data).rgb, quality=92))
+            try:
+                shown = decoder.to_jpeg(data)
+            except JobFailedError as error:
+                abort(503, str(error))
+        return abort(422, shown.message) if isinstance(shown, Refusal) else _jpeg(shown)
 
     return routes
 

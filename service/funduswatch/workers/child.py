@@ -6,47 +6,86 @@ import resource
 import signal
 import sys
 from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from funduswatch.analysis.facts import Options
+    from funduswatch.forest.model import Model
 
 # A site needs its active model, and two more while it compares an upgrade with what came before.
 MODELS_KEPT = 4
 _PR_SET_PDEATHSIG = 1
 
 
-def work(pipe: Connection, parent_pid: int, memory_mb: int) -> None:
-    """Answer requests until the pipe closes.
+@dataclass(frozen=True)
+class Load:
+    """Keep the model whose bytes follow, and get its kernels ready."""
 
-    A request is `(model's hash, options)` and then an image's bytes, or `(model's hash, None)` and
-    then that model's bytes.
-    """
+    model_sha256: str
+
+
+@dataclass(frozen=True)
+class Analyse:
+    """Run the worker function on the file whose bytes follow."""
+
+    model_sha256: str
+    options: "Options"
+
+
+@dataclass(frozen=True)
+class Display:
+    """Turn the file whose bytes follow into a JPEG."""
+
+
+Request = Load | Analyse | Display
+
+
+def work(pipe: Connection, parent_pid: int, memory_mb: int) -> None:
+    """Answer requests, each followed by its bytes, until the pipe closes or one fails."""
     _isolate(parent_pid, memory_mb)
     # Imported only now, because the numerical libraries read their thread limits as they load.
     import cv2
 
-    from funduswatch.analysis.worker import process_image, warm_up
-    from funduswatch.forest.model import Model, read_model
-    from funduswatch.workers.inline import as_job_failure
+    from funduswatch.workers.failure import as_job_failure
 
     cv2.setNumThreads(1)
     models: dict[str, Model] = {}
     while True:
         try:
-            sha256, options = pipe.recv()
+            request = pipe.recv()
         except EOFError:
             return
         try:
-            if options is not None:
-                pipe.send(process_image(pipe.recv_bytes(), models[sha256], options))
-                continue
-            if len(models) == MODELS_KEPT:
-                models.clear()
-            models[sha256] = read_model(pipe.recv_bytes())
-            warm_up(models[sha256])
-            pipe.send(None)
+            pipe.send(_answer(request, pipe.recv_bytes(), models))
         except Exception as error:
             pipe.send(as_job_failure(error))
             return
+
+
+def use_one_thread() -> None:
+    """Limit the libraries that are yet to be loaded. Each of their threads reserves memory."""
+    for library in ("OMP", "OPENBLAS", "NUMBA"):
+        os.environ[f"{library}_NUM_THREADS"] = "1"
+
+
+def _answer(request: Request, data: bytes, models: "dict[str, Model]") -> object:
+    if isinstance(request, Display):
+        from funduswatch.analysis.display import display_jpeg
+
+        return display_jpeg(data)
+    from funduswatch.analysis.worker import process_image, warm_up
+    from funduswatch.forest.model import read_model
+
+    if isinstance(request, Analyse):
+        return process_image(data, models[request.model_sha256], request.options)
+    if len(models) == MODELS_KEPT:
+        models.clear()
+    models[request.model_sha256] = read_model(data)
+    warm_up(models[request.model_sha256])
+    return None
 
 
 def _isolate(parent_pid: int, memory_mb: int) -> None:
@@ -66,8 +105,7 @@ def _isolate(parent_pid: int, memory_mb: int) -> None:
     nowhere = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 1)
     os.dup2(nowhere, 2)
-    for library in ("OMP", "OPENBLAS", "NUMBA"):
-        os.environ[f"{library}_NUM_THREADS"] = "1"
+    use_one_thread()
 
 
 def _lower_limit(kind: int, limit: int) -> None:

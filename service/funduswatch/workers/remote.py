@@ -74,7 +74,7 @@ class Job:
 def run_job(job: Job) -> Result | Refusal | JobFailedError:
     """Returns its errors, because dask would log their text, which can quote the file."""
     from funduswatch.analysis.worker import process_image
-    from funduswatch.workers.inline import as_job_failure
+    from funduswatch.workers.failure import as_job_failure
 
     # A thread cannot be stopped, so an overrun ends the process, and dask's nanny starts another.
     timer = threading.Timer(job.deadline_seconds, os._exit, (1,))

@@ -1,0 +1,130 @@
+"""One worker process as its parent sees it, with a memory limit and a deadline for each job."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import Any, Literal
+
+from funduswatch.analysis.facts import Options, Refusal, Result
+from funduswatch.forest.model import Model
+from funduswatch.logs import name_exception
+from funduswatch.reasons import Reason
+from funduswatch.workers import child
+from funduswatch.workers.seam import JobFailedError, WorkersUnavailableError
+
+STOPPED = "The workers were stopped."
+# With an empty cache, loading a model compiles its kernels.
+_LOAD_SECONDS = 900.0
+
+
+class WorkerProcess:
+    """One process, which is replaced after any failure because its state is then unknown."""
+
+    _pipe: Connection
+
+    def __init__(self, memory_mb: int, start_method: Literal["spawn", "fork"] = "spawn") -> None:
+        self._memory_mb = memory_mb
+        self._start_method = start_method
+        self._process: BaseProcess | None = None
+        self._models: set[str] = set()
+        self._lock = threading.Lock()
+        self._retired = False
+
+    def analyse(
+        self, data: bytes, model: Model, options: Options, seconds: float
+    ) -> Result | Refusal:
+        """Run `process_image`. Raises `JobFailedError` or `WorkersUnavailableError`."""
+        self.load(model)
+        outcome: Result | Refusal = self._ask(child.Analyse(model.sha256, options), data, seconds)
+        return outcome
+
+    def display(self, data: bytes, seconds: float) -> bytes | Refusal:
+        """The picture as a JPEG. Raises `JobFailedError` or `WorkersUnavailableError`."""
+        if self._process is None or self._pipe.poll():
+            self._start()
+        outcome: bytes | Refusal = self._ask(child.Display(), data, seconds)
+        return outcome
+
+    def load(self, model: Model) -> None:
+        try:
+            if self._process is None or self._pipe.poll():
+                self._start()
+            if model.sha256 not in self._models:
+                self._ask(child.Load(model.sha256), model.data, _LOAD_SECONDS)
+                if len(self._models) == child.MODELS_KEPT:
+                    self._models.clear()
+                self._models.add(model.sha256)
+        except (JobFailedError, OSError) as error:
+            detail = error.detail if isinstance(error, JobFailedError) else name_exception(error)
+            raise WorkersUnavailableError(
+                f"A worker could not start with {model.label} ({detail}). "
+                "Check the free memory and worker_memory_mb."
+            ) from error
+
+    def retire(self) -> None:
+        """Kill the process and start no other. Any thread may call this."""
+        with self._lock:
+            self._retired = True
+            if self._process is not None:
+                self._process.kill()
+
+    def stop(self) -> int:
+        """End the process, and return its exit code."""
+        with self._lock:
+            process, self._process = self._process, None
+        if process is None:
+            return 0
+        process.kill()
+        process.join()
+        self._pipe.close()
+        self._models.clear()
+        return process.exitcode or 0
+
+    def _start(self) -> None:
+        self.stop()
+        context: Any = multiprocessing.get_context(self._start_method)
+        with self._lock:
+            if self._retired:
+                raise WorkersUnavailableError(STOPPED)
+            self._pipe, far_end = context.Pipe()
+            with far_end:
+                arguments = (far_end, os.getpid(), self._memory_mb)
+                process = context.Process(target=child.work, args=arguments, daemon=True)
+                process.start()
+            self._process = process
+
+    def _ask(self, request: child.Request, data: bytes, seconds: float) -> Any:
+        # Killing the worker also ends a send or a receive that it has left half done.
+        overran = threading.Event()
+        timer = threading.Timer(seconds, self._kill_overrun, (self._process, overran))
+        timer.daemon = True
+        timer.start()
+        try:
+            # A worker with no memory for the bytes hangs up, but says so first.
+            with suppress(ConnectionError):
+                self._pipe.send(request)
+                self._pipe.send_bytes(data)
+            answer = self._pipe.recv()
+        except (EOFError, OSError):
+            code = self.stop()
+            if self._retired:
+                raise WorkersUnavailableError(STOPPED) from None
+            if overran.is_set():
+                raise JobFailedError(Reason.TIMED_OUT, f"over {seconds:g} s") from None
+            end = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
+            raise JobFailedError(Reason.WORKER_CRASHED, end) from None
+        finally:
+            timer.cancel()
+        if isinstance(answer, JobFailedError):
+            self.stop()
+            raise answer
+        return answer
+
+    @staticmethod
+    def _kill_overrun(process: BaseProcess, overran: threading.Event) -> None:
+        overran.set()
+        process.kill()
