@@ -1,22 +1,30 @@
 """The names of results and notices. Each starts with its source's folder and file name."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import PurePosixPath
 
 # File systems allow 255 bytes, and the time, the run and the ending need the rest.
 _NAME_BYTES = 200
+# A byte that is not UTF-8, which a source path spells \xNN, or a character that Windows forbids.
+_FORBIDDEN = re.compile(r'\\x([89a-f][0-9a-f])|[\0-\x1f<>:"\\|?*\udc80-\udcff]')
+# Windows takes these for devices, with any ending.
+_DEVICE = re.compile(r"(CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(COM|LPT)[0-9¹²³])(?= *(\.|$))", re.I)
 
 
 def outbox_paths(
     source_path: str, received_at: str, run_id: int, ending: str = ""
 ) -> Iterator[str]:
-    """`folder/eye.jpg_20270102-141649_17`, in the site's time, then others in case it is taken."""
+    """`folder/eye.jpg_20270102-141649_17`, in the site's time, then others in case it is taken.
+
+    Every part is a valid name on Windows, from where staff open the outbox.
+    """
     *folders, name = source_path.split("/")
     time = datetime.fromisoformat(received_at).astimezone()
-    name = f"{_cut(name, _NAME_BYTES)}_{time:%Y%m%d-%H%M%S}_{run_id}"
-    return _numbered("/".join([*(_cut(folder, 255) for folder in folders), name]), ending)
+    name = f"{_windows_name(name, _NAME_BYTES)}_{time:%Y%m%d-%H%M%S}_{run_id}"
+    return _numbered("/".join([*(_windows_name(folder, 255) for folder in folders), name]), ending)
 
 
 def processed_paths(source_path: str) -> Iterator[str]:
@@ -25,6 +33,20 @@ def processed_paths(source_path: str) -> Iterator[str]:
     path = PurePosixPath(source_path)
     stem = str(path.with_name(_cut(path.stem, _NAME_BYTES)))
     yield from itertools.islice(_numbered(stem, _cut(path.suffix, 40)), 1, None)
+
+
+def _windows_name(name: str, limit_bytes: int) -> str:
+    """What Windows does not allow becomes %NN, so that different names stay different."""
+    name = _FORBIDDEN.sub(lambda found: _escaped(found[1] or found[0]), name)
+    name = _cut(_DEVICE.sub(r"\1_", name, count=1) if _DEVICE.match(name) else name, limit_bytes)
+    if name.endswith((".", " ")):
+        return _cut(name[:-1], limit_bytes - 3) + _escaped(name[-1])
+    return name
+
+
+def _escaped(byte: str) -> str:
+    """`byte` is one character, or two hexadecimal digits."""
+    return f"%{byte.upper()}" if len(byte) == 2 else f"%{ord(byte) & 0xFF:02X}"
 
 
 def _numbered(start: str, ending: str) -> Iterator[str]:
