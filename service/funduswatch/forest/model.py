@@ -5,7 +5,6 @@ import io
 import json
 import math
 import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -118,16 +117,9 @@ def read_model(data: bytes) -> Model:
         arrays = {name.removesuffix(".npy"): _array(content) for name, content in members.items()}
     except ValidationError as error:
         raise ModelError(f"The model's manifest is not valid. {first_fault(error)}") from error
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        KeyError,
-        OSError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except (ModelError, MemoryError):
+        raise
+    except Exception as error:  # ZIP, JSON and NumPy's header each have many errors for bad bytes.
         raise ModelError("The file is not a funduswatch model, or it is damaged.") from error
     return Model(manifest, arrays, data, hashlib.sha256(data).hexdigest())
 
@@ -157,7 +149,15 @@ def _unpack(data: bytes) -> dict[str, bytes]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
             raise ModelError(f"The model unpacks to more than {MAX_BYTES // 2**20} MiB.")
-        return {name: archive.read(name) for name in archive.namelist()}
+        return {member.filename: _member(archive, member) for member in archive.infolist()}
+
+
+def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    """No more than the member declares. `zipfile` keeps to that only for these methods."""
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ModelError("The model is packed with a method other than Deflate.")
+    with archive.open(member) as stream:
+        return stream.read(member.file_size)
 
 
 def _array(content: bytes) -> NDArray[Any]:
