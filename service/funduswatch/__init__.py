@@ -7,13 +7,14 @@ result = funduswatch.analyse("eye.dcm")    # the same, and .quality, .measuremen
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from funduswatch.build import BUILD
 from funduswatch.errors import FunduswatchError, ImageRefusedError, ModelError
 from funduswatch.reasons import Reason
 
 if TYPE_CHECKING:
     from funduswatch.analysis.library import Analysis, analyse, segment
 
-__version__ = "0.1.0"
+__version__ = BUILD
 __all__ = [
     "Analysis",
     "FunduswatchError",

@@ -1,6 +1,7 @@
 """Writing files so that they survive a power cut."""
 
 import errno
+import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -24,6 +25,19 @@ def write_synced(path: Path | str, data: bytes, mode: int = 0o600, at: int | Non
         while rest:
             rest = rest[os.write(descriptor, rest) :]
         os.fsync(descriptor)
+
+
+def create_file(path: Path, chunks: Iterable[bytes], sync: bool = True) -> str:
+    """Create a private file from `chunks`, and return its SHA-256."""
+    digest = hashlib.sha256()
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        for chunk in chunks:
+            digest.update(chunk)
+            file.write(chunk)
+        if sync:
+            file.flush()
+            os.fsync(file)
+    return digest.hexdigest()
 
 
 def sync_folder(folder: Path | int) -> None:

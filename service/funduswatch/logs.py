@@ -57,6 +57,14 @@ def configure_logging(
     sys.unraisablehook = lambda hook: _log_uncaught(hook.exc_type, hook.exc_value, None)
 
 
+def goes_to_journal() -> bool:
+    """Whether standard output is systemd's journal, which names that stream by device and inode."""
+    if not (stream := os.environ.get("JOURNAL_STREAM")):
+        return False
+    status = os.fstat(1)
+    return stream == f"{status.st_dev}:{status.st_ino}"
+
+
 def describe_exception(error: BaseException | None) -> str:
     """A traceback with its causes, showing code and types but no message and no variable."""
     chain: list[BaseException] = []

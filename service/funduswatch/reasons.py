@@ -67,8 +67,21 @@ class Reason(StrEnum):
     REMOVED = (
         "removed",
         "skipped",
-        "The file was removed before its copy had finished.",
+        "The file was removed or overwritten before a whole copy of it could be taken.",
         "If you still need a result, export the photograph again.",
+    )
+    OWN_OUTPUT = (
+        "own_output",
+        "skipped",
+        "This file is part of a result, not a photograph from a camera.",
+        _NOTHING_TO_DO,
+    )
+    ERASED_BEFORE = (
+        "erased_before",
+        "rejected",
+        "This very photograph was erased on request, so it is not taken in again by itself.",
+        "If it was only misfiled, ask your administrator to run `funduswatch retry` with this "
+        "run's number. Otherwise delete it.",
     )
     CANCELLED = (
         "cancelled",

@@ -8,7 +8,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    Field,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
@@ -29,6 +36,9 @@ _BELOW_ROOT = {
 }
 
 AccountName = Annotated[str, Field(pattern=r"^\w[\w.@-]*$")]
+# The upper limits keep any date that follows from a period within the calendar.
+Seconds = Annotated[float, Field(le=1_000_000)]
+Days = Annotated[int, Field(ge=1, le=365_000)]
 ImageSize = Annotated[str, Field(pattern=r"^[1-9]\d*x[1-9]\d*$")]
 
 
@@ -65,14 +75,14 @@ class Settings(BaseSettings):
 
     # Intake and workers
     processed: Path | None = None
-    settle_seconds: float = Field(default=1.0, ge=0)
-    scan_seconds: float = Field(default=2.0, gt=0)
+    settle_seconds: Seconds = Field(default=1.0, ge=0)
+    scan_seconds: Seconds = Field(default=2.0, gt=0)
     scan_cpu_percent: float = Field(default=1.0, gt=0, le=50)
-    incomplete_seconds: float = Field(default=600.0, gt=0)
-    stall_seconds: float = Field(default=20.0, gt=0)
+    incomplete_seconds: Seconds = Field(default=600.0, gt=0)
+    stall_seconds: Seconds = Field(default=20.0, gt=0)
     min_free_mb: int = Field(default=1024, ge=0)
     workers: int = Field(default=0, ge=0, le=256)
-    job_seconds: float = Field(default=120.0, gt=0)
+    job_seconds: Seconds = Field(default=120.0, gt=0)
     worker_memory_mb: int = Field(default=4096, ge=256)
     max_attempts: int = Field(default=3, ge=1, le=20)
     retry_seconds: float = Field(default=5.0, ge=0, le=3600)
@@ -81,7 +91,9 @@ class Settings(BaseSettings):
     skip_patterns: tuple[str, ...] = ()
     eye_patterns: tuple[Annotated[str, _pattern_with("left", "right")], ...] | None = None
     patient_id_patterns: tuple[Annotated[str, _pattern_with("id")], ...] = ()
-    micrometres_per_pixel: dict[ImageSize, Annotated[float, Field(ge=0.5, le=100)]] = Field({})
+    micrometres_per_pixel: dict[ImageSize, Annotated[float, Field(ge=0.5, le=100)]] = Field(
+        default={}
+    )
     dicom_output: bool = True
 
     # Cluster
@@ -97,12 +109,12 @@ class Settings(BaseSettings):
 
     # Monitoring, backup and retention
     metrics_file: Path | None = None
-    backlog_warning_minutes: PositiveFloat = 60
+    backlog_warning_minutes: float = Field(default=60, gt=0)
     backup_folder: Path = Path("/var/backups/funduswatch")
     backups_kept: PositiveInt = 7
-    keep_originals_days: PositiveInt | None = None
-    keep_results_days: PositiveInt | None = None
-    keep_identities_days: PositiveInt | None = None
+    keep_originals_days: Days | None = None
+    keep_results_days: Days | None = None
+    keep_identities_days: Days | None = None
 
     # Review page
     review_address: str = "127.0.0.1"
@@ -113,6 +125,16 @@ class Settings(BaseSettings):
     # Logs
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "console"] = "auto"
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_switch_as_number(cls, value: object, field: ValidationInfo) -> object:
+        """Python counts true as 1, so `keep_results_days = true` would mean one day."""
+        parts = value.values() if isinstance(value, dict) else [value]
+        is_switch = cls.model_fields[str(field.field_name)].annotation is bool
+        if not is_switch and any(isinstance(part, bool) for part in parts):
+            raise ValueError("takes a value, not true or false. For the default, remove the line")
+        return value
 
     @property
     def database(self) -> Path:

@@ -191,7 +191,6 @@ def test_litter_is_never_recorded_and_a_folder_can_be_moved_in(site, tmp_path):
 
 
 def test_a_file_removed_while_incomplete_ends_without_a_notice(site):
-    site.drop("gone/at once.jpg", jpeg(20)).unlink()
     file = site.drop("gone/half.jpg", jpeg(20)[:5000])
     site.expect("gone/half.jpg", "waiting")
     file.unlink()

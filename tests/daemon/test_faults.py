@@ -119,11 +119,13 @@ def test_a_run_forgotten_while_it_is_computed_is_never_published(tmp_path):
         site.expect("*", "running")
         site.run("forget", "--file", "eye.jpg", "--yes")
         os.kill(worker, signal.SIGCONT)
-        site.drop("renamed.jpg", jpeg())
         site.drop("eye.jpg", jpeg())
-        site.until(lambda: len(site.sql("SELECT * FROM audit")) == 2)
-    rows = site.sql("SELECT status, source_path FROM audit")
-    assert rows == [{"status": "forgotten", "source_path": None}] * 2
+        site.drop("renamed.jpg", jpeg())
+        site.expect("renamed.jpg", "rejected")
+    assert site.sql("SELECT status, source_path FROM audit") == [
+        {"status": "forgotten", "source_path": None},
+        {"status": "rejected", "source_path": "renamed.jpg"},
+    ]
     site.assert_sound()
 
 

@@ -1,6 +1,8 @@
 import shutil
 import stat
 
+import pytest
+
 from funduswatch.imaging.encode import encode_jpeg
 from funduswatch.operations import backup
 from tests.support.clinic import photograph, wait_for
@@ -75,6 +77,7 @@ def test_a_lost_original_fails_the_backup_and_the_restore_but_the_rest_is_saved(
 def test_a_file_that_is_skipped_during_the_backup_is_no_loss(clinic, monkeypatch):
     run_id, original = clinic.row(SCAN)["run_id"], clinic.original(SCAN)
     clinic.sql("UPDATE runs SET status = 'queued' WHERE id = ?", run_id)
+    shutil.rmtree(clinic.output("Lovelace Ada/P100_OD.jpg", "").parent)
     copy_database = backup.copy_database
 
     def copy_then_skip(*arguments):
@@ -106,3 +109,68 @@ def test_a_backup_is_not_written_where_staff_or_intake_would_see_it(shared_clini
     assert "cannot lie inside" in shared_clinic.run(
         "backup", shared_clinic.root / "outbox/b", code=1
     )
+
+
+@pytest.mark.parametrize("table", ["results", "names", "events"])
+def test_a_damaged_database_is_never_backed_up_over_the_good_backups(clinic, table):
+    clinic.configure("backups_kept = 1")
+    clinic.run("backup")
+    good = backups(clinic)
+    clinic.zero_a_page(table)
+    for _ in range(2):
+        assert "damaged" in clinic.run("backup", code=1)
+    assert backups(clinic) == good
+    if table == "results":
+        assert "The last backup failed" in clinic.run("status", code=2)
+    shutil.rmtree(clinic.root / "state")
+    clinic.run("restore", *good)
+    clinic.run("verify")
+
+
+def test_rotation_goes_on_past_a_lost_original_and_keeps_any_good_copy(clinic):
+    clinic.configure("backups_kept = 2")
+    clinic.original("=1+1.jpg").unlink()
+    clinic.run("backup", code=1)
+    whole = clinic.original(SCAN).read_bytes()
+    clinic.original(SCAN).unlink()
+    clinic.run("backup", code=1)
+    in_backup(clinic, backups(clinic)[1], SCAN).unlink()
+    for _ in range(3):
+        clinic.run("backup", code=1)
+    assert [in_backup(clinic, each, SCAN).read_bytes() for each in backups(clinic)] == [whole] * 2
+
+
+def test_the_last_backup_from_before_the_history_was_altered_stays(clinic):
+    clinic.configure("backups_kept = 1")
+    clinic.run("backup")
+    (good,) = backups(clinic)
+    clinic.sql("DROP TRIGGER events_no_update")
+    for _ in range(3):
+        assert "altered" in clinic.run("backup", code=1)
+    oldest, newest = backups(clinic)
+    assert oldest == good
+    shutil.rmtree(clinic.root / "state")
+    assert "Restored" in clinic.run("restore", newest, code=1)
+
+
+@pytest.mark.parametrize("loss", ["emptied", "deleted", "without tables"])
+def test_a_lost_database_never_becomes_a_new_site(clinic, loss):
+    clinic.run("backup")
+    for path in clinic.settings.state.glob("funduswatch.db*"):
+        path.unlink()
+    if loss != "deleted":
+        clinic.settings.database.touch()
+    if loss == "without tables":
+        clinic.sql("PRAGMA journal_mode = WAL")
+    for words, code in [(["serve", "--once"], 1), (["models", "add", "icf"], 1), (["status"], 3)]:
+        assert "funduswatch restore" in clinic.run(*words, code=code)
+    if loss != "without tables":
+        clinic.run("restore", *backups(clinic))
+        clinic.run("verify")
+
+
+def test_an_emptied_backup_is_refused(clinic):
+    clinic.run("backup")
+    (backups(clinic)[0] / "funduswatch.db").write_bytes(b"")
+    shutil.rmtree(clinic.root / "state")
+    assert "damaged" in clinic.run("restore", *backups(clinic), code=1)

@@ -1,32 +1,21 @@
 import random
+import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 from sqlalchemy import update
 
-from funduswatch.clock import utc_now
+from funduswatch.imaging.encode import encode_jpeg
+from funduswatch.imaging.sample import sample_dicom
+from funduswatch.operations.removal import Remover
 from funduswatch.store import erasure
 from funduswatch.store.database import Database
 from funduswatch.store.schema import names
-from tests.support.clinic import wait_for
+from tests.support.clinic import photograph, traces, wait_for
 from tests.support.records import add_run
 
 SCAN = "Lovelace Ada/scan.dcm"
-
-
-def traces(folder, text):
-    """Every path below the folder that has the text in its name or its bytes."""
-    return [
-        path
-        for path in folder.rglob("*")
-        if text in path.name or (path.is_file() and text.encode() in path.read_bytes())
-    ]
-
-
-def make_old(clinic, source_path, days):
-    run_id = clinic.row(source_path)["run_id"]
-    clinic.sql("UPDATE runs SET finished_at = ? WHERE id = ?", utc_now(-86400 * days), run_id)
 
 
 def test_forgotten_patient_leaves_no_trace_and_is_not_taken_in_again(clinic):
@@ -124,35 +113,97 @@ def test_no_stale_copy_of_a_name_survives_in_a_large_database(tmp_path):
             assert connection.exec_driver_sql("SELECT count(*) FROM names").scalar() == 2000
 
 
-def test_nothing_expires_by_default(clinic):
-    make_old(clinic, SCAN, days=9000)
-    assert "No retention period" in clinic.run("forget", "--expired", "--yes")
-    assert clinic.original(SCAN).exists()
+@pytest.mark.parametrize("moving", [False, True])
+def test_only_the_patients_own_files_are_listed_when_a_camera_reuses_a_name(clinic, retina, moving):
+    if moving:
+        clinic.configure('processed = "processed"')
+    for patient in ("P200", "P300"):
+        clinic.drop("IMG0001.dcm", sample_dicom(photograph(retina), patient, "Doe^Jane"))
+        clinic.serve_once()
+    listed = {}
+    for patient in ("P300", "P200"):
+        words = clinic.run("forget", "--patient", patient, "--yes").split()
+        listed[patient] = [w.removeprefix(f"{clinic.root}/") for w in words if "/IMG0001" in w]
+    assert listed == (
+        {"P200": ["processed/IMG0001.dcm"], "P300": ["processed/IMG0001-2.dcm"]}
+        if moving
+        else {"P200": [], "P300": ["incoming/IMG0001.dcm"]}
+    )
 
 
-def test_each_retention_period_removes_its_own_part(clinic):
-    clinic.configure("keep_originals_days = 10\nkeep_results_days = 20\nkeep_identities_days = 30")
-    ages = {"Lovelace Ada/P100_OD.jpg": 15, "=1+1.jpg": 25, SCAN: 35}
-    files = {name: (clinic.original(name), clinic.output(name, "mask.png")) for name in ages}
-    for name, days in ages.items():
-        make_old(clinic, name, days)
-    clinic.run("forget", "--expired", "--yes")
-
-    assert [[path.exists() for path in pair] for pair in files.values()] == [
-        [True, True],  # A recent arrival has the same bytes.
-        [False, False],
-        [False, False],
-    ]
-    expired = clinic.row("=1+1.jpg")
-    assert (expired["status"], expired["result_dir"]) == ("done", "")
-    assert expired["vessel_density_fraction"]
-    assert traces(clinic.root / "state", "scan.dcm") == []
+def test_results_that_were_moved_renamed_or_copied_within_the_outbox_are_erased(clinic):
+    outbox = clinic.root / "outbox"
+    shutil.copytree(clinic.output(SCAN, ""), outbox / "for the doctor/today")
+    (outbox / "for the doctor/today/rota.txt").write_text("not ours")
+    clinic.output(SCAN, "").rename(outbox / "Lovelace Ada/left eye")
+    (outbox / "Lovelace Ada").rename(outbox / "King Ada")
+    clinic.run("forget", "--patient", "P100", "--yes")
+    assert traces(outbox, "Ada") == []
+    assert [path.name for path in (outbox / "for the doctor/today").iterdir()] == ["rota.txt"]
     clinic.run("verify")
-    clinic.run("backup")
-    assert "Nothing to erase" in clinic.run("forget", "--expired")
 
-    make_old(clinic, "P1000_OS.jpg", days=15)
-    clinic.run("forget", "--expired", "--yes")
-    assert [path.exists() for path in files["Lovelace Ada/P100_OD.jpg"]] == [False, True]
+
+@pytest.mark.parametrize("leaving", ["nothing", "an empty folder", "a link"])
+def test_a_result_that_cannot_be_found_is_reported_until_it_is_confirmed_gone(
+    clinic, tmp_path, leaving
+):
+    folder = clinic.output(SCAN, "")
+    folder.rename(tmp_path / "desktop")
+    if leaving == "a link":
+        folder.symlink_to(tmp_path / "desktop")
+    elif leaving == "an empty folder":
+        folder.mkdir()
+    for _ in range(2):
+        report = clinic.run("forget", "--patient", "P100", "--yes", code=1)
+        assert "1 result cannot be found" in report
+        assert folder.name in report
+        assert [run["source_path"] for run in clinic.audit("--patient", "P100")] == [SCAN]
+    clinic.run("forget", "--patient", "P100", "--yes", "--confirm-gone")
+    assert clinic.audit("--patient", "P100") == []
+    assert traces(clinic.root / "outbox", "Lovelace") == []
+    assert clinic.sql("SELECT count(*) FROM history WHERE kind = 'confirmed_gone'") == [(1,)]
+
+
+def test_a_second_try_finishes_an_interrupted_erasure(clinic, monkeypatch):
+    remove_result, calls = Remover.remove_result, []
+
+    def once(*arguments):
+        calls.append(remove_result(*arguments))
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Remover, "remove_result", once)
+        clinic.run("forget", "--patient", "P100", "--yes", code=130)
+    clinic.run("forget", "--patient", "P100", "--yes")
+    assert traces(clinic.root / "outbox", "Lovelace") == []
+
+
+@pytest.mark.parametrize("choice", [("--patient", "P7"), ("--file", "P7_wrong.jpg")])
+def test_an_erased_photograph_under_another_patient_gets_a_notice_and_can_be_retried(
+    clinic, retina, choice
+):
+    data = encode_jpeg(photograph(retina, 440))
+    clinic.drop("P7_wrong.jpg", data)
     clinic.serve_once()
-    assert len(clinic.audit()) == 7
+    clinic.run("forget", *choice, "--yes")
+    clinic.drop("P8_right.jpg", data)
+    clinic.serve_once()
+    run = clinic.row("P8_right.jpg")
+    assert (run["status"], run["reason"]) == ("rejected", "erased_before")
+    assert not clinic.original("P8_right.jpg").exists()
+    (notice,) = (clinic.root / "outbox").glob("P8_right*")
+    assert "funduswatch retry" in notice.read_text()
+    clinic.run("retry", run["run_id"])
+    clinic.serve_once()
+    assert clinic.output("P8_right.jpg", "mask.png").exists() and not notice.exists()
+    assert traces(clinic.root / "state", "P7_") == []
+    clinic.run("verify")
+
+
+def test_a_ticket_number_is_recorded_and_may_name_nobody(clinic):
+    for ticket in ("Ada Lovelace 1", "Lovelace", "GDPR-P100"):
+        clinic.run("forget", "--patient", "P100", "--yes", "--ticket", ticket, code=2)
+    clinic.run("forget", "--patient", "P100", "--yes", "--ticket", "GDPR-2027/14")
+    details = clinic.sql("SELECT DISTINCT detail FROM history WHERE kind = 'forgotten'")
+    assert details == [("on request, ticket GDPR-2027/14",)]

@@ -103,7 +103,7 @@ def test_a_state_folder_on_a_share_is_refused_before_anything_is_made(host, how)
     [
         ('outbox = "/srv/funduswatch/incoming/results"', "lies inside the incoming folder"),
         ('processed = "/srv/funduswatch/outbox/done"', "lies inside the outbox folder"),
-        ('backup_folder = "/var/lib/funduswatch/copies"', "lies inside the state folder"),
+        ('backup_folder = "/var/lib/funduswatch/copies"', "cannot lie inside the state folder"),
         ('cluster_scheduler = "tls://localhost:8786"', "cluster_ca_file"),
     ],
 )

@@ -96,3 +96,22 @@ def test_metrics_are_readable_by_the_exporter_and_name_nobody(shared_clinic, tmp
     everything = printed + path.read_text() + shared_clinic.run("status", "--json", code=2)
     assert "P100" not in everything
     assert "Lovelace" not in everything
+
+
+def test_a_backup_or_verification_that_is_overdue_or_has_failed_warns(clinic):
+    def chores(days):
+        return troubled_parts(clinic, timedelta(days)) & {"backup", "verification"}
+
+    assert [chores(1), chores(3), chores(11)] == [set(), {"backup"}, {"backup", "verification"}]
+    assert status_of(clinic).last_good["backup"] is None
+    clinic.output("P1000_OS.jpg", "fov.png").rename(clinic.root / "fov.png")
+    clinic.run("verify", code=1)
+    clinic.run("backup", clinic.config / "below a file", code=1)
+    assert chores(0) == {"backup", "verification"}
+    (clinic.root / "fov.png").rename(clinic.output("P1000_OS.jpg", "fov.png"))
+    clinic.run("verify", "--patient", "P100")
+    clinic.run("backup")
+    assert chores(0) == {"verification"}
+    clinic.run("verify")
+    assert chores(1) == set()
+    assert all(status_of(clinic).last_good.values())

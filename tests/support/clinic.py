@@ -46,6 +46,19 @@ def arrivals(retina):
     }
 
 
+def traces(folder, text):
+    """Every path below the folder that has the text in its name or its bytes."""
+    return [
+        path
+        for path in folder.rglob("*")
+        if text in path.name or (path.is_file() and text.encode() in path.read_bytes())
+    ]
+
+
+def files_in(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
 def wait_for(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -116,6 +129,13 @@ class Clinic:
             rows = database.execute(query, values).fetchall()
             database.commit()
         return rows
+
+    def zero_a_page(self, table):
+        ((page,),) = self.sql("SELECT rootpage FROM sqlite_master WHERE name = ?", table)
+        self.sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        with self.settings.database.open("r+b") as file:
+            file.seek((page - 1) * 4096)
+            file.write(bytes(4096))
 
     def audit(self, *filters):
         return list(csv.DictReader(io.StringIO(self.run("audit", "--format", "csv", *filters))))

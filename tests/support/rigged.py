@@ -35,7 +35,7 @@ def process_image(data, model, options):
         return Refusal(Reason.OTHER_FILE if data else Reason.EMPTY)
     if b"\xff\xd9#" not in data:
         return Refusal(Reason.INCOMPLETE)
-    files = {"mask.png": hashlib.sha256(data).digest(), "overlay.jpg": data}
+    files = {"mask.png": hashlib.sha256(data).digest(), "overlay.jpg": data[::-1]}
     manifest = model.manifest
     facts = Facts(
         image=ImageFacts("JPEG", "rigged", 400, 400, 8, False),

@@ -73,7 +73,7 @@ class Site:
             k: json.dumps(v) if isinstance(v, list) else str(v) for k, v in self.settings.items()
         }
         ours = {f"FUNDUSWATCH_{key.upper()}": text for key, text in texts.items()}
-        return os.environ | ours | {"PYTHONPATH": str(CHECKOUT)}
+        return os.environ | ours | {"PYTHONPATH": f"{CHECKOUT}:{CHECKOUT}/service"}
 
     def drop(self, path, data, folder=None):
         file = (folder or self.incoming) / path
@@ -204,7 +204,7 @@ class Site:
         kept = self.sql("SELECT source_sha256 FROM runs WHERE original_kept")
         stored = {p.name: sha256(p.read_bytes()) for p in self.state.glob("originals/*/*")}
         assert stored == {row["source_sha256"]: row["source_sha256"] for row in kept}
-        assert list((self.state / "scratch").iterdir()) == []
+        assert [*self.state.glob("scratch/*"), *self.state.glob("captures/*")] == []
 
 
 def _listen(listener, lines):

@@ -21,6 +21,11 @@ _IMAGE_SUFFIX = re.compile(
 )
 
 
+def may_be_picture(path: str) -> bool:
+    """Judged by the name alone. A DICOM file's often has no ending, or ends in digits."""
+    return bool(_IMAGE_SUFFIX.search(path)) or not PurePosixPath(path).suffix[1:].isalpha()
+
+
 @dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name the patient.
 class Identity:
     patient_id: str | None = None

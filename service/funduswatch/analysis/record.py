@@ -1,5 +1,6 @@
 """`result.json`: the facts that the bytes gave, joined with those of one arrival."""
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -10,6 +11,17 @@ from funduswatch.analysis.naming import Identity
 
 RESULT_FILE = "result.json"
 FORMAT_VERSION = 1
+
+Document = dict[str, Any]
+"""The content of a `result.json`, as docs/results.md describes it."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """One file of a result folder."""
+
+    sha256: str
+    size_bytes: int
 
 
 @dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name the file.
@@ -26,21 +38,42 @@ class Arrival:
 
 
 def result_json(facts: Facts, arrival: Arrival) -> bytes:
-    record = {
-        "format_version": FORMAT_VERSION,
-        "run_id": arrival.run_id,
-        "source": {
-            "path": arrival.source_path,
-            "size_bytes": arrival.source_bytes,
-            "sha256": arrival.source_sha256,
-        },
-        "received_at": arrival.received_at,
-        "finished_at": arrival.finished_at,
-        **asdict(arrival.identity),
-        **facts.to_dict(),
-        "attempts": [dict(attempt) for attempt in arrival.attempts],
-    }
-    return f"{json.dumps(readable(record), indent=2, ensure_ascii=False)}\n".encode()
+    return encode_document(result_document(facts.to_dict(), arrival))
+
+
+def result_document(facts: Mapping[str, Any], arrival: Arrival) -> Document:
+    """Join `facts`, which are in JSON's own types, with what belongs to one arrival."""
+    document: Document = readable(
+        {
+            "format_version": FORMAT_VERSION,
+            "run_id": arrival.run_id,
+            "source": {
+                "path": arrival.source_path,
+                "size_bytes": arrival.source_bytes,
+                "sha256": arrival.source_sha256,
+            },
+            "received_at": arrival.received_at,
+            "finished_at": arrival.finished_at,
+            **asdict(arrival.identity),
+            **facts,
+            "attempts": [dict(attempt) for attempt in arrival.attempts],
+        }
+    )
+    return document
+
+
+def encode_document(document: Document) -> bytes:
+    return f"{json.dumps(document, indent=2, ensure_ascii=False)}\n".encode()
+
+
+def complete_folder(
+    files: Mapping[str, bytes], document: Document
+) -> tuple[dict[str, bytes], dict[str, Output]]:
+    """The files whose hashes `document` lists, with `result.json` added, and each one's record."""
+    encoded = encode_document(document)
+    hashes = document["outputs"] | {RESULT_FILE: hashlib.sha256(encoded).hexdigest()}
+    whole = {**files, RESULT_FILE: encoded}
+    return whole, {name: Output(hashes[name], len(data)) for name, data in whole.items()}
 
 
 def readable(value: Any) -> Any:

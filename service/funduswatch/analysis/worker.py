@@ -1,9 +1,6 @@
 """The one function that every worker runs, whether in a process here or on a cluster."""
 
-import functools
 import hashlib
-import importlib.metadata
-import platform
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +14,7 @@ from funduswatch import __version__
 from funduswatch.analysis import steps
 from funduswatch.analysis.facts import Facts, ImageFacts, ModelFacts, Options, Refusal, Result
 from funduswatch.analysis.fundus import find_fundus
+from funduswatch.build import software_versions
 from funduswatch.errors import ImageRefusedError
 from funduswatch.forest.model import Model
 from funduswatch.imaging.decode import Picture, decode_image
@@ -25,19 +23,6 @@ from funduswatch.imaging.overlay import draw_overlay
 from funduswatch.measures.values import Measurements, Quality
 from funduswatch.measures.vessels import measure_vessels
 from funduswatch.vessels import segmentation as vessels
-
-_LIBRARIES = (
-    "highdicom",
-    "imagecodecs",
-    "isal",
-    "numba",
-    "numpy",
-    "opencv-python-headless",
-    "pillow",
-    "pydicom",
-    "simplejpeg",
-    "tifffile",
-)
 
 
 def process_image(data: bytes, model: Model, options: Options) -> Result | Refusal:
@@ -110,13 +95,6 @@ def warm_up(model: Model) -> None:
     measure_vessels(mask, np.ones_like(mask), diameter_px=1024)
     draw_overlay(np.zeros((64, 64, 3), np.uint8), mask, model.label, [])
     software_versions()
-
-
-@functools.cache
-def software_versions() -> dict[str, str]:
-    """Of everything that can change a result's bytes."""
-    versions = {"funduswatch": __version__, "python": platform.python_version()}
-    return versions | {name: importlib.metadata.version(name) for name in _LIBRARIES}
 
 
 def _overlay(picture: Picture, found: vessels.Segmentation, quality: Quality) -> bytes:

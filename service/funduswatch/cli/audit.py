@@ -63,11 +63,11 @@ def audit(
     root: RootOption = None,
 ) -> None:
     """List, explain or export what happened to each file, newest first."""
-    from funduswatch.operations.export import write_csv, write_json
+    from funduswatch.operations.export import describe_export, write_csv, write_json
     from funduswatch.operations.questions import resolve_runs
     from funduswatch.settings import load_settings
     from funduswatch.store import records
-    from funduswatch.store.database import Database
+    from funduswatch.store.database import Database, record_if_allowed
 
     settings = load_settings(config, root)
     if form is None and out:
@@ -79,6 +79,10 @@ def audit(
         if file is not None:
             wanted = replace(wanted, run_ids=resolve_runs(connection, file, settings.incoming))
         with _output(out, form):
+            if form in (Format.CSV, Format.JSON) or out:
+                record_if_allowed(
+                    settings.state, "exported", describe_export(connection, wanted, limit)
+                )
             if form is Format.CSV:
                 runs = records.export_runs(connection, wanted, limit or -1)
                 write_csv(runs, records.audit_columns(connection), sys.stdout)

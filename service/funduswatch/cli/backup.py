@@ -45,4 +45,10 @@ def _report(verb: str, copy: "Copy") -> None:
     typer.echo(f"{verb} the database and {counted(copy.files, 'file')} to {copy.folder}")
     for path in copy.lost:
         typer.echo(f"Missing or altered, so not copied: {path}", err=True)
-    raise typer.Exit(1 if copy.lost else 0)
+    for sign in copy.tampering:
+        typer.echo(f"The records have been altered: {sign}.", err=True)
+    if copy.adopted is None:
+        typer.echo("The outbox does not answer, so results newer than the backup stay unknown.")
+    elif copy.adopted:
+        typer.echo(f"Recorded {counted(copy.adopted, 'newer result')} from the outbox.")
+    raise typer.Exit(1 if copy.lost or copy.tampering else 0)

@@ -1,5 +1,6 @@
 """`funduswatch forget`."""
 
+import re
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,11 +8,12 @@ import typer
 
 from funduswatch.cli.options import ConfigOption, RootOption
 from funduswatch.cli.printing import counted, print_table, printable
-from funduswatch.errors import RefusedError
+from funduswatch.errors import PassingError, RefusedError
 
 if TYPE_CHECKING:
     from funduswatch.operations.forget import Plan
     from funduswatch.settings import Settings
+    from funduswatch.store.holdings import Holding
 
 
 def forget(
@@ -28,6 +30,15 @@ def forget(
     expired: Annotated[
         bool, typer.Option("--expired", help="Whatever has outlived the retention periods.")
     ] = False,
+    ticket: Annotated[
+        str | None, typer.Option(metavar="NUMBER", help="The request's number, for the history.")
+    ] = None,
+    confirm_gone: Annotated[
+        bool, typer.Option("--confirm-gone", help="The results that cannot be found are deleted.")
+    ] = False,
+    trust_clock: Annotated[
+        bool, typer.Option("--trust-clock", help="With --expired: count the clock's jumps too.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
     config: ConfigOption = None,
     root: RootOption = None,
@@ -37,40 +48,68 @@ def forget(
     from funduswatch.operations.questions import source_filter
     from funduswatch.settings import load_settings
     from funduswatch.store.database import Database
-    from funduswatch.store.filters import RunFilter, matching_ids
+    from funduswatch.store.filters import RunFilter
 
     if sum([patient is not None, file is not None, run is not None, expired]) != 1:
         raise typer.BadParameter("give one of --patient, --file, --run and --expired")
+    if (ticket is not None or confirm_gone) if expired else trust_clock:
+        raise typer.BadParameter("--trust-clock is for --expired, and the others for a request")
     settings = load_settings(config, root)
     if expired:
-        _expire(settings, yes)
+        _expire(settings, yes, trust_clock)
         return
     if file is not None:
         wanted = source_filter(file, settings.incoming)
     else:
         wanted = RunFilter(patient=patient) if run is None else RunFilter(run_ids=(run,))
     with Database(settings.state) as database:
-        with database.read() as connection:
-            run_ids = list(matching_ids(connection, wanted))
-        plan = erasing.plan_forgetting(database, run_ids)
+        plan = erasing.plan_forgetting(settings, database, wanted)
+        if ticket is not None:
+            _check_ticket(ticket, plan)
         _show(plan, by_patient=patient is not None)
-        if plan.runs and not yes:
+        if (plan.runs or plan.unrecorded) and not yes:
             typer.confirm("Erase these for good?", abort=True)
         # Even with nothing to erase: an earlier run may have stopped short of its last step.
-        erasing.forget(settings, database, plan)
-    if not plan.runs:
+        erased = erasing.forget(settings, database, plan, ticket, confirm_gone)
+    if not (plan.runs or plan.unrecorded):
         raise RefusedError("Nothing matches exactly. Look for it with `funduswatch audit`.")
-    typer.echo(f"Erased {counted(len(plan.runs), 'run')}.")
-    _show_what_remains(settings, plan)
+    if erased or plan.unrecorded:
+        others = f" and {len(plan.unrecorded):,} that no record knew" if plan.unrecorded else ""
+        typer.echo(f"Erased {counted(len(erased), 'run')}{others}.")
+        _show_what_remains(settings, plan, erased)
+    if plan.not_found and not confirm_gone:
+        paths = "".join(
+            printable(f"  run {r.run_id}: {r.result_dir}") + "\n" for r in plan.not_found
+        )
+        raise RefusedError(
+            f"{counted(len(plan.not_found), 'result')} cannot be found in the outbox, so the "
+            f"erasure is not complete:\n{paths}Their records are kept until you put them back, or "
+            "make sure that they are deleted and add --confirm-gone."
+        )
+
+
+def _check_ticket(ticket: str, plan: "Plan") -> None:
+    """The history keeps it for good, so it must be a reference and not a note."""
+    if not re.fullmatch(r"(?=.*\d)[\w#./:-]{1,40}", ticket):
+        raise typer.BadParameter("a ticket number has a digit, no spaces, and up to 40 characters")
+    for patient_id in filter(None, {plan.patient_id, *(run.patient_id for run in plan.runs)}):
+        if re.search(rf"(?i)(?<![^\W_]){re.escape(patient_id)}(?![^\W_])", ticket):
+            raise typer.BadParameter(
+                "the ticket number stays on record: leave the patient's id out"
+            )
 
 
 def _show(plan: "Plan", by_patient: bool) -> None:
-    if plan.runs:
-        rows = [
-            (run.run_id, run.status, run.source_path, run.result_dir or run.notice_path)
-            for run in plan.runs
-        ]
-        print_table(rows, ("Run", "Status", "File", "In the outbox"))
+    not_found = {run.run_id for run in plan.not_found}
+    rows: list[tuple[object, ...]] = []
+    for run in plan.runs:
+        places = [stray.path for stray in plan.moved.get(run.run_id, ())]
+        own = "NOT FOUND" if run.run_id in not_found else run.result_dir or run.notice_path
+        rows.append((run.run_id, run.status, run.patient_id, run.source_path, own))
+        rows += [("", "", "", "moved or copied to", place) for place in places]
+    rows += [("", "no record", "", stray.source_path, stray.path) for stray in plan.unrecorded]
+    if rows:
+        print_table(rows, ("Run", "Status", "Patient", "File", "In the outbox"))
         originals = len({run.source_sha256 for run in plan.runs if run.original_kept})
         typer.echo(
             f"To erase: {counted(max(0, originals - plan.shared_originals), 'original')}, "
@@ -84,31 +123,54 @@ def _show(plan: "Plan", by_patient: bool) -> None:
     typer.echo(f"Files with no known patient: {count:,}.{hint if count else ''}")
 
 
-def _show_what_remains(settings: "Settings", plan: "Plan") -> None:
-    typer.echo("funduswatch does not delete these. Remove any that still exist yourself:")
-    folders = filter(None, (settings.incoming, settings.processed))
-    sources = sorted({run.source_path for run in plan.runs if run.source_path})
-    for folder in folders:
-        for source in sources:
-            typer.echo(printable(f"  {folder / source}"))
+def _show_what_remains(settings: "Settings", plan: "Plan", erased: list["Holding"]) -> None:
+    from funduswatch.operations.leftovers import SourceFile, find_leftovers
+
+    sources = [
+        SourceFile(run.source_path, run.source_sha256, run.size_bytes, run.processed_path)
+        for run in erased
+        if run.source_path
+    ]
+    sources += [SourceFile.of(stray.document) for stray in plan.unrecorded if stray.document]
+    typer.echo("funduswatch does not delete these. Remove them yourself:")
+    for path, is_proved in find_leftovers(settings, sources):
+        doubt = "" if is_proved else "  (could not be read: check whose it is first)"
+        typer.echo(printable(f"  {path}{doubt}"))
     typer.echo(f"  backups taken before now, in {settings.backup_folder} or elsewhere")
 
 
-def _expire(settings: "Settings", yes: bool) -> None:
-    from funduswatch.operations import forget as erasing
+def _expire(settings: "Settings", yes: bool, trust_clock: bool) -> None:
+    from funduswatch.operations import retention
     from funduswatch.store.database import Database
 
-    before = erasing.cut_offs(settings, datetime.now().astimezone())
+    before = retention.cut_offs(settings, datetime.now().astimezone())
     if not before:
         typer.echo("No retention period is set, so nothing expires.")
         return
     with Database(settings.state) as database:
-        counts = erasing.count_expired(database, before)
-        for part, count in counts.items():
-            typer.echo(
-                f"Expired {part}: {counted(count, 'run')} from before {before[part]:%Y-%m-%d}"
-            )
-        if any(counts.values()) and not yes:
+        expiry = retention.plan_expiry(settings, database, before, trust_clock)
+        for part, run_ids in expiry.due.items():
+            runs = counted(len(run_ids), "run")
+            typer.echo(f"Expired {part}: {runs} from before {before[part]:%Y-%m-%d}")
+        if any(expiry.due.values()) and not yes:
             typer.confirm("Erase these for good?", abort=True)
-        erasing.expire(settings, database, before)
-    typer.echo("Erased." if any(counts.values()) else "Nothing to erase.")
+        stuck = retention.expire(settings, database, expiry)
+    problems = []
+    if stuck:
+        # This goes to the system's log each night, so it gives run ids and no path.
+        problems.append(
+            f"The results of {counted(len(stuck), 'run')} could not be removed, and the rest were: "
+            f"{', '.join(map(str, stuck[:20]))}. `funduswatch audit RUN` gives the folder. "
+            "A link in the outbox is never followed: put the folder back, or check its permissions."
+        )
+    else:
+        typer.echo("Erased." if any(expiry.due.values()) else "Nothing to erase.")
+    if jump := expiry.jump:
+        held = (
+            f"Held back {counted(expiry.held_back, 'run')}: the clock went from "
+            f"{jump.before:%Y-%m-%d} to {jump.after:%Y-%m-%d} with nothing recorded between, and "
+            "that time is not counted. Check the clock. If it has really passed, add --trust-clock."
+        )
+        problems.append(held) if expiry.is_new_jump else typer.echo(held)
+    if problems:
+        raise PassingError("\n".join(problems))

@@ -16,6 +16,7 @@ from funduswatch.cli import (
     install,
     models,
     reprocess,
+    republish,
     retry,
     review,
     segment,
@@ -111,4 +112,5 @@ app.command(rich_help_panel=OPERATIONS)(retry.retry)
 app.command(rich_help_panel=OPERATIONS)(install.install)
 app.command(rich_help_panel=OPERATIONS)(backup.backup)
 app.command(rich_help_panel=OPERATIONS)(backup.restore)
+app.command(rich_help_panel=OPERATIONS)(republish.republish)
 app.command(rich_help_panel=OPERATIONS)(forget.forget)

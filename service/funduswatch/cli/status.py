@@ -81,10 +81,13 @@ def _print_text(found: "Status") -> None:
         ("Backlog", queue),
         ("Last 24 hours", ", ".join(f"{count:,} {key}" for key, count in asdict(day).items())),
     ]
+    rows += [
+        (f"Last good {name}", local_time(at) or "never") for name, at in found.last_good.items()
+    ]
     for name, disk in found.disks.items():
         days = "" if disk.days_left is None else f", about {disk.days_left:,.0f} days of space"
         rows.append((f"Disk ({name})", f"{disk.free_bytes / 2**30:,.1f} GiB free{days}"))
     for run in found.recent_failures:
         event = f"run {run['run_id']} at {local_time(run['finished_at'])}: {run['reason']}"
         rows.append((run["status"].capitalize(), event))
-    print_table(rows)
+    print_table([*rows, ("History's head", found.history_head or "none yet")])

@@ -10,9 +10,10 @@ from funduswatch.daemon.context import Context
 from funduswatch.daemon.mover import Mover
 from funduswatch.daemon.reader import NoRoomError, Reader
 from funduswatch.daemon.watcher import Watcher
+from funduswatch.intake.captures import Capture
 from funduswatch.intake.litter import is_temporary
 from funduswatch.intake.settling import Found, Line
-from funduswatch.intake.share import ChangedError, stamp_of
+from funduswatch.intake.share import ChangedError, Stamp, stamp_of
 from funduswatch.mounts import FolderAwayError
 from funduswatch.reasons import Reason
 from funduswatch.store import arrivals, changes
@@ -55,6 +56,7 @@ class Admitter:
             return
         if started >= self._next_look or (context.once and not self._line):
             self._next_look = started + _LOOK_SECONDS
+            self._rescue()
             if self._look_again():
                 was_quiet, self._next_look = False, started + 0.05
         if found := self._line.take():
@@ -65,6 +67,45 @@ class Admitter:
         context.troubles.clear(self._reader.disk_part)
         self.idle_at = started if was_quiet else None
         self._line.wait(0.05 if context.once else max(0, self._next_look - context.clock()))
+
+    def _rescue(self) -> None:
+        """Record the files that went, or were overwritten, before they could settle."""
+        watcher, settle_seconds = self._watcher, self._context.settings.settle_seconds
+        with suppress(ChangedError, FolderAwayError, NoRoomError):
+            for path in watcher.captures.due(settle_seconds):
+                if watcher.area.holds(path):
+                    self._take_outlived(path)
+            while lost := watcher.losses.next_lost():
+                if watcher.captures.of(lost.path):
+                    self._take_outlived(lost.path)
+                else:
+                    with watcher.touching():
+                        watcher.folder.find()  # The file is not gone if it is the share that has.
+                    self._admission.record_loss(lost)
+                watcher.losses.settle(lost)
+
+    def _take_outlived(self, path: str) -> None:
+        """Take in each capture of a path but the last, and that one too if its file is gone."""
+        captures = self._watcher.captures
+        if not (taken := captures.of(path)):
+            return
+        for capture in taken[:-1]:
+            self._record(capture.found, capture)
+        newest, last = taken[-1], self._last_run(path)
+        is_at_rest = (
+            self._context.clock() - newest.taken_at >= self._context.settings.settle_seconds
+        )
+        if last and last.signature == newest.found.stamp.signature:
+            captures.release(newest)  # It was opened and closed without a change.
+        elif is_at_rest and self._stamp(path) is None:
+            self._record(newest.found, newest)
+            self._watcher.losses.accounted_for(path)
+
+    def _stamp(self, path: str) -> Stamp | None:
+        """None also if the file cannot be reached, since its capture is then all that there is."""
+        with self._watcher.touching(), suppress(OSError):
+            return stamp_of(self._root, path)
+        return None
 
     def _look_again(self) -> bool:
         # A single pass looks at each waiting file once, whenever it is due.
@@ -126,14 +167,36 @@ class Admitter:
     def _take(self, found: Found) -> None:
         if self._context.once and self._is_young_temporary(found):
             return
+        captures, current = self._watcher.captures, None
+        if captures.of(found.path):
+            captures.secure(found.path)
+            taken = captures.of(found.path)
+            if self._stamp(found.path) != found.stamp:
+                raise ChangedError
+            for capture in taken:
+                if capture.found.stamp != found.stamp:
+                    self._record(capture.found, capture)
+                elif capture.has_hole:
+                    captures.release(capture)  # The file itself is given time to be finished.
+                else:
+                    current = capture
+        same = self._record(found, current)
+        if self._mover and same and same.status is Status.DONE:
+            self._mover.move(found, same, self._watcher)
+
+    def _record(self, found: Found, capture: Capture | None) -> LastRun | None:
+        """Read and record one file. Returns the path's last run if it has the very same bytes."""
         last = self._last_run(found.path)
         with ExitStack() as cleanup:
-            reading = self._reader.read(found, last, cleanup)
+            reading = self._reader.read(found, last, capture, cleanup)
             self._context.troubles.clear(f"reading {self._watcher.part}")
             is_waiting = last is not None and last.status in (Status.WAITING, Status.QUEUED)
             same = self._admission.record(reading, last.sha256 if last and is_waiting else None)
-        if self._mover and same and same.status is Status.DONE and reading.sha256:
-            self._mover.move(found, same, self._watcher)
+        if capture:
+            self._watcher.captures.release(capture)
+        self._watcher.losses.recorded(found)
+        self._context.wake.set()
+        return same if reading.sha256 else None
 
     def _note_still_changing(self, found: Found) -> None:
         """A single pass does not wait for a copy: it records the file as waiting."""

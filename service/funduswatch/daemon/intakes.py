@@ -9,6 +9,7 @@ from funduswatch.daemon.context import Context
 from funduswatch.daemon.mover import Mover
 from funduswatch.daemon.watcher import Watcher
 from funduswatch.intake.area import Area, divide
+from funduswatch.intake.captures import Captures
 from funduswatch.intake.litter import is_litter_folder
 from funduswatch.intake.settling import Line
 from funduswatch.mounts import mounts_below
@@ -20,6 +21,10 @@ class Intakes:
         self._context = context
         self._sightings = sightings
         self._mover = mover
+        layout = context.database.layout
+        layout.make_folder(layout.captures)
+        root = context.settings.incoming
+        self._captures = Captures(root, layout.captures, context.has_room, context.clock)
         # One that is unmounted stays in this set, so that its absence is reported.
         self._mount_points: set[str] = set()
         self._pairs: dict[str, tuple[Watcher, Admitter]] = {}
@@ -52,7 +57,7 @@ class Intakes:
 
     def _start(self, area: Area) -> tuple[Watcher, Admitter]:
         line = Line()
-        watcher = Watcher(self._context, area, self._sightings, line)
+        watcher = Watcher(self._context, area, self._sightings, line, self._captures)
         admitter = Admitter(self._context, self._sightings, line, watcher, self._mover)
         self._context.repeat(f"scanning {area.top}".rstrip(), watcher.step)
         self._context.repeat(f"intake {area.top}".rstrip(), admitter.step)

@@ -5,9 +5,9 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 
-from funduswatch import __version__
 from funduswatch.analysis.facts import Facts, Options, Refusal, Result
-from funduswatch.analysis.record import RESULT_FILE, Arrival, result_json
+from funduswatch.analysis.record import Arrival, complete_folder, result_document
+from funduswatch.build import software_versions
 from funduswatch.clock import utc_now
 from funduswatch.daemon.context import Context
 from funduswatch.daemon.publisher import Publisher
@@ -15,9 +15,10 @@ from funduswatch.daemon.site_models import SiteModels
 from funduswatch.logs import get_logger
 from funduswatch.reasons import Reason
 from funduswatch.store import changes, conclusions, originals
-from funduswatch.store.conclusions import Earlier, Finding, Output
+from funduswatch.store.conclusions import Earlier
 from funduswatch.store.history import record_event
 from funduswatch.store.queue import Job
+from funduswatch.store.results import NewResult
 from funduswatch.store.schema import Status
 from funduswatch.workers.seam import JobFailedError, Workers
 
@@ -60,7 +61,7 @@ class JobRunner:
         self._publisher.publish_result(job, files, finding)
 
     def _recipe(self, model_id: int) -> str:
-        parts = [__version__, self._models.open(model_id).sha256, self._options.to_dict()]
+        parts = [software_versions(), self._models.open(model_id).sha256, self._options.to_dict()]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
     def _reuse(self, job: Job, model_id: int) -> tuple[Result, int] | None:
@@ -108,7 +109,7 @@ class JobRunner:
 
     def _complete(
         self, job: Job, result: Result, model_id: int
-    ) -> tuple[dict[str, bytes], Finding]:
+    ) -> tuple[dict[str, bytes], NewResult]:
         """Add what belongs to this arrival rather than to its bytes."""
         assert job.sha256 is not None
         facts, finished_at = result.facts, utc_now()
@@ -125,13 +126,9 @@ class JobRunner:
             job.run_id,
             attempts,
         )
-        record = result_json(facts, arrival)
-        hashes = facts.outputs | {RESULT_FILE: hashlib.sha256(record).hexdigest()}
-        files = result.files | {RESULT_FILE: record}
-        outputs = {name: Output(hashes[name], len(data)) for name, data in files.items()}
-        return files, Finding(
-            facts, identity, outputs, model_id, self._recipe(model_id), finished_at
-        )
+        document = result_document(facts.to_dict(), arrival)
+        files, outputs = complete_folder(result.files, document)
+        return files, NewResult(document, outputs, model_id, self._recipe(model_id))
 
     def _refuse(self, job: Job, refusal: Refusal) -> None:
         identity = self._context.rules.identify(job.source_path, refusal.dicom)
@@ -139,12 +136,15 @@ class JobRunner:
             if not changes.has_status(connection, job.run_id, Status.RUNNING):
                 return
             conclusions.note_refusal(connection, job.run_id, refusal, identity)
-            is_unfinished = refusal.reason.may_be_unfinished and not job.is_reprocess
-            if is_unfinished and changes.look_again(connection, job.run_id, utc_now(1)):
+            # Once another file has taken its path, an unfinished one can never be finished.
+            is_unfinished = (
+                refusal.reason.may_be_unfinished
+                and not job.is_reprocess
+                and changes.look_again(connection, job.run_id, utc_now(1))
+            )
+            if is_unfinished:
                 changes.change_run(connection, job.run_id, status=Status.WAITING)
                 record_event(connection, "waiting", run_id=job.run_id, detail=refusal.reason)
-            elif is_unfinished:
-                changes.end_run(connection, job.run_id, Status.SUPERSEDED, refusal.reason)
         if is_unfinished:
             log.info("incomplete", run_id=job.run_id)
         else:

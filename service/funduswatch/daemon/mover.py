@@ -2,8 +2,9 @@
 
 import threading
 
+from funduswatch.analysis.record import readable
 from funduswatch.clock import utc_now
-from funduswatch.daemon.context import Context, KnownFolder
+from funduswatch.daemon.context import Context
 from funduswatch.daemon.watcher import Watcher
 from funduswatch.intake.settling import Found
 from funduswatch.intake.share import ChangedError, UnreadableError, read_chunks, remove_if_unchanged
@@ -13,6 +14,7 @@ from funduswatch.outbox.paths import processed_paths
 from funduswatch.store import changes
 from funduswatch.store.arrivals import LastRun
 from funduswatch.store.history import record_event
+from funduswatch.store.known_folders import KnownFolder
 
 _KEY = "original"
 
@@ -34,7 +36,9 @@ class Mover:
             with watcher.touching():
                 data = b"".join(read_chunks(incoming, found.path, found.stamp))
             with self._turn, context.troubles.touching("processed", self._destination.root):
-                self._deposit(found, data)
+                moved_to = self._deposit(found, data)
+            with context.database.write() as connection:
+                changes.change_names(connection, run.id, processed_path=readable(moved_to))
             with watcher.touching():
                 remove_if_unchanged(incoming, found.path, found.stamp)
         except ChangedError:
@@ -53,15 +57,18 @@ class Mover:
             record_event(connection, "moved", run_id=run.id)
             changes.look_again(connection, run.id, None)
 
-    def _deposit(self, found: Found, data: bytes) -> None:
+    def _deposit(self, found: Found, data: bytes) -> str:
         self._folder.find()
         if not self._is_prepared:
             self._destination.prepare()
             self._is_prepared = True
-        for path in processed_paths(found.path):
-            if not self._destination.has(path):
-                self._destination.stage(_KEY, data, found.stamp.mtime_ns)
-                self._destination.publish(_KEY, path)
-                return
-            if self._destination.read(path, len(data)) == data:
-                return
+        destination = self._destination
+        path = next(
+            path
+            for path in processed_paths(found.path)
+            if not destination.has(path) or destination.read(path, len(data)) == data
+        )
+        if not destination.has(path):
+            destination.stage(_KEY, data, found.stamp.mtime_ns)
+            destination.publish(_KEY, path)
+        return path

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from sqlalchemy import Connection
 
 from funduswatch.clock import utc_now
-from funduswatch.daemon.context import Context, KnownFolder
+from funduswatch.daemon.context import Context
 from funduswatch.logs import get_logger
 from funduswatch.mounts import FolderAwayError
 from funduswatch.outbox.destination import Content, Destination, PathRefusedError
@@ -15,8 +15,10 @@ from funduswatch.outbox.notice import notice_text
 from funduswatch.outbox.paths import outbox_paths
 from funduswatch.reasons import Reason
 from funduswatch.store import changes, conclusions, originals, queue
-from funduswatch.store.conclusions import Earlier, Finding
+from funduswatch.store.conclusions import Earlier
+from funduswatch.store.known_folders import KnownFolder
 from funduswatch.store.queue import Job
+from funduswatch.store.results import NewResult
 from funduswatch.store.schema import Status
 
 log = get_logger()
@@ -52,7 +54,7 @@ class Publisher:
         self.is_open = False
         self._context.troubles.report("outbox", error)
 
-    def publish_result(self, job: Job, files: Mapping[str, bytes], finding: Finding) -> None:
+    def publish_result(self, job: Job, files: Mapping[str, bytes], finding: NewResult) -> None:
         with self._destination(job.publish) as destination:
             if job.publish:
                 path = destination.free_path(

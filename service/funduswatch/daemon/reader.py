@@ -2,25 +2,29 @@
 
 import errno
 import hashlib
-import shutil
+import io
 import time
 from collections.abc import Generator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from funduswatch.analysis.facts import Refusal
 from funduswatch.daemon.admission import Reading, wants_copy
 from funduswatch.daemon.context import Context
 from funduswatch.daemon.watcher import Watcher
 from funduswatch.errors import ImageRefusedError
+from funduswatch.imaging.dicom.facts import DicomFacts
 from funduswatch.imaging.limits import check_file_size
 from funduswatch.imaging.sniff import sniff
+from funduswatch.intake.captures import Capture
+from funduswatch.intake.litter import is_result_file
 from funduswatch.intake.settling import Found
-from funduswatch.intake.share import UnreadableError, ending_of, read_chunks
+from funduswatch.intake.share import ChangedError, UnreadableError, ending_of, read_chunks, stamp_of
 from funduswatch.reasons import Reason
 from funduswatch.store import originals
 from funduswatch.store.arrivals import LastRun
+from funduswatch.store.schema import Status
 
-_BULKY_BYTES = 32 << 20
 # How long a file must have been still if its end was never written. A finished file can have
 # such a hole too, when it was copied sparsely or its file system compresses.
 _HOLE_SECONDS = 120.0
@@ -39,69 +43,100 @@ class Reader:
         self._watcher = watcher
         self.disk_part = f"disk {watcher.area.top}".rstrip()
 
-    def read(self, found: Found, last: LastRun | None, cleanup: ExitStack) -> Reading:
-        """A copy lasts until `cleanup` closes. Raises ChangedError and FolderAwayError too."""
+    def read(
+        self, found: Found, last: LastRun | None, capture: Capture | None, cleanup: ExitStack
+    ) -> Reading:
+        """Read from `capture` if there is one, and else from the incoming folder.
+
+        The reading's copy is deleted when `cleanup` closes. Raises ChangedError if the file is not
+        as it was found, and FolderAwayError or NoRoomError if it has to wait.
+        """
         if not found.stamp.is_regular:
             return Reading(found, refusal=Refusal(Reason.NOT_A_REGULAR_FILE))
-        skip = self._context.rules.skip(found.path)
+        reading = Reading(found, refusal=self._skip_by_name(found.path))
         try:
+            with closing(self._chunks(found, capture)) as chunks:
+                start = next(chunks, b"")
+            reading = replace(reading, dicom=_header_in(start))
             check_file_size(found.stamp.size_bytes)
-            skip = skip or self._skip_if_bulky_and_foreign(found)
-            may_be_same = (
-                last and last.size_bytes == found.stamp.size_bytes and not wants_copy(last)
-            )
-            if skip or may_be_same:
-                digest = hashlib.sha256()
-                for chunk in self._chunks(found):
-                    digest.update(chunk)
-                if skip or (last and last.sha256 == digest.hexdigest()):
-                    return Reading(found, digest.hexdigest(), refusal=skip)
-            if self._may_be_preallocated(found, last):
-                return Reading(found, refusal=Refusal(Reason.INCOMPLETE))
-            copy = self._copy(found, cleanup)
+            skip = reading.refusal or self._skip_by_content(found.path, start)
+            return self._read_whole(replace(reading, refusal=skip), last, capture, cleanup)
         except ImageRefusedError as error:
-            return Reading(found, refusal=skip or Refusal.from_error(error))
+            return replace(reading, refusal=reading.refusal or Refusal.from_error(error))
         except UnreadableError as error:
             with self._watcher.touching():
                 self._watcher.folder.find()
-            return Reading(found, refusal=skip or Refusal(Reason.UNREADABLE, str(error)))
-        return Reading(found, copy.sha256, copy)
+            unreadable = Refusal(Reason.UNREADABLE, str(error))
+            return replace(reading, refusal=reading.refusal or unreadable)
 
-    def _skip_if_bulky_and_foreign(self, found: Found) -> Refusal | None:
-        """A video or an archive is not worth a copy and a worker's memory."""
-        if found.stamp.size_bytes < _BULKY_BYTES:
+    def _read_whole(
+        self, reading: Reading, last: LastRun | None, capture: Capture | None, cleanup: ExitStack
+    ) -> Reading:
+        found, size_bytes = reading.found, reading.found.stamp.size_bytes
+        is_after_skip = last and last.status is Status.SKIPPED and last.sha256
+        if last and is_after_skip and (last.size_bytes or 0) < size_bytes:
+            start_sha256 = self._hash(found, capture, last.size_bytes or 0)
+            reading = replace(reading, extends_skipped=start_sha256 == last.sha256)
+        if reading.refusal or (last and last.size_bytes == size_bytes and not wants_copy(last)):
+            sha256 = capture.sha256 if capture else self._hash(found, None, size_bytes)
+            if reading.refusal or (last and last.sha256 == sha256):
+                return replace(reading, sha256=sha256)
+        if capture.has_hole if capture else self._may_be_preallocated(found, last):
+            return replace(reading, refusal=Refusal(Reason.INCOMPLETE))
+        copy = self._copy(found, capture, cleanup)
+        return replace(reading, sha256=copy.sha256, copy=copy)
+
+    def _skip_by_name(self, path: str) -> Refusal | None:
+        with self._watcher.touching():
+            is_ours = is_result_file(self._root, path)
+        return Refusal(Reason.OWN_OUTPUT) if is_ours else self._context.rules.skip(path)
+
+    def _skip_by_content(self, path: str, start: bytes) -> Refusal | None:
+        """A log, a video or an archive is not worth a copy and a worker's memory."""
+        if sniff(start) or not start.strip(b"\0"):
             return None
-        with closing(self._chunks(found)) as chunks:
-            start = next(chunks)
-        if sniff(start) or not any(start):
-            return None
-        refusal = self._context.rules.explain(found.path, Refusal(Reason.OTHER_FILE))
+        refusal = self._context.rules.explain(path, Refusal(Reason.OTHER_FILE))
         return refusal if refusal.reason is Reason.OTHER_FILE else None
 
-    def _copy(self, found: Found, cleanup: ExitStack) -> originals.Copy:
-        settings = self._context.settings
-        disk = shutil.disk_usage(settings.state)
-        # The reserve lets the database grow, and the queue drain, while intake is paused.
-        reserve_bytes = min(settings.min_free_mb << 20, disk.total // 10)
+    def _hash(self, found: Found, capture: Capture | None, size_bytes: int) -> str:
+        """The SHA-256 of the file's first `size_bytes`."""
+        digest = hashlib.sha256()
+        for chunk in self._chunks(found, capture):
+            digest.update(chunk[:size_bytes])
+            size_bytes = max(0, size_bytes - len(chunk))
+        return digest.hexdigest()
+
+    def _copy(self, found: Found, capture: Capture | None, cleanup: ExitStack) -> originals.Copy:
+        layout = self._context.database.layout
         try:
-            if disk.free - found.stamp.size_bytes < reserve_bytes:
+            if capture:
+                copying = originals.linked(layout, capture.file, capture.sha256)
+            elif self._context.has_room(found.stamp.size_bytes):
+                copying = originals.copied(layout, self._chunks(found, None))
+            else:
                 raise OSError(errno.ENOSPC, "")
-            copy = cleanup.enter_context(
-                originals.copied(self._context.database.layout, self._chunks(found))
-            )
+            copy = cleanup.enter_context(copying)
         except OSError as error:
+            if capture and error.errno == errno.ENOENT:
+                raise ChangedError from None  # A later version has just taken its place.
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
             self._context.troubles.report(
                 self.disk_part,
-                f"Intake is paused because the disk of {settings.state} is full. "
+                f"Intake is paused because the disk of {layout.state} is full. "
                 "New files wait where they are until space is freed.",
             )
             raise NoRoomError from None
         self._context.troubles.clear(self.disk_part)
         return copy
 
-    def _chunks(self, found: Found) -> Generator[bytes]:
+    def _chunks(self, found: Found, capture: Capture | None) -> Generator[bytes]:
+        if capture:
+            folder, name = capture.file.parent, capture.file.name
+            if (stamp := stamp_of(folder, name)) is None:
+                raise ChangedError
+            yield from read_chunks(folder, name, stamp)
+            return
         with self._watcher.touching() as show_progress:
             for chunk in read_chunks(self._root, found.path, found.stamp):
                 show_progress()
@@ -119,3 +154,12 @@ class Reader:
             ending = ending_of(self._root, found.path, found.stamp)
         is_unclear = ending == "zeros" and self._watcher.is_remote
         return ending == "hole" or (is_unclear and age_seconds < _REMOTE_ZEROS_SECONDS)
+
+
+def _header_in(start: bytes) -> DicomFacts | None:
+    """Read here, so that a file has its patient even if no worker ever gets through it."""
+    if sniff(start) != "DICOM":
+        return None
+    from funduswatch.imaging.dicom.source import read_facts  # pydicom is slow to load.
+
+    return read_facts(io.BytesIO(start))

@@ -24,11 +24,13 @@ from funduswatch.daemon.site_models import SiteModels
 from funduswatch.daemon.troubles import Troubles
 from funduswatch.errors import PassingError
 from funduswatch.logs import get_logger
+from funduswatch.operations.settings_history import record_changes
 from funduswatch.outbox.destination import Destination
 from funduswatch.settings import Settings
-from funduswatch.store import originals, queue
+from funduswatch.store import originals, queue, unread_headers
 from funduswatch.store.arrivals import Sightings
 from funduswatch.store.database import Database, StoreUnavailableError
+from funduswatch.store.history import SERVICE
 from funduswatch.store.instance import sole_instance
 from funduswatch.store.layout import Layout
 from funduswatch.store.schema import Priority
@@ -131,7 +133,9 @@ class Supervisor:
         context = self._context
         self._notifier.send(status="Starting the workers")
         originals.tidy(context.database)
+        unread_headers.identify_runs(context.database, context.rules)
         with context.database.write() as connection:
+            record_changes(connection, context.settings, SERVICE)
             if interrupted := queue.recover(connection):
                 log.warning("recovered after a crash", runs=interrupted)
         model = self._models.open(self._models.active_id())

@@ -5,17 +5,23 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 
+from funduswatch.analysis.naming import may_be_picture
 from funduswatch.clock import utc_now
-from funduswatch.daemon.context import Context, KnownFolder
+from funduswatch.daemon.context import Context
 from funduswatch.intake.area import Area
+from funduswatch.intake.captures import Captures
 from funduswatch.intake.events import Events
+from funduswatch.intake.litter import is_passed_by
+from funduswatch.intake.losses import Losses
 from funduswatch.intake.scanner import Scanner
-from funduswatch.intake.settling import Crowds, Line, Settling
-from funduswatch.intake.share import Stamp
+from funduswatch.intake.settling import Crowds, Found, Line, Settling
+from funduswatch.intake.share import ChangedError, Stamp, UnreadableError, stamp_of
 from funduswatch.intake.tree import Change, Tree
+from funduswatch.intake.versions import Sample
 from funduswatch.logs import get_logger
 from funduswatch.mounts import FolderAwayError, Place, network_type
 from funduswatch.store.arrivals import Sightings
+from funduswatch.store.known_folders import KnownFolder
 
 log = get_logger()
 
@@ -24,11 +30,15 @@ _GATHER_SECONDS = 0.02
 
 
 class Watcher:
-    def __init__(self, context: Context, area: Area, sightings: Sightings, line: Line) -> None:
+    def __init__(
+        self, context: Context, area: Area, sightings: Sightings, line: Line, captures: Captures
+    ) -> None:
         settings = context.settings
         self._context = context
         self._sightings = sightings
         self._line = line
+        self.captures = captures
+        self.losses = Losses(2 * settings.scan_seconds, context.clock)
         self.folder = KnownFolder(context.database, area.folder)
         self.area = area
         # Another thread sets this when something is mounted inside the area.
@@ -36,7 +46,7 @@ class Watcher:
         # The name under which its troubles are reported.
         self.part = f"incoming {area.top}".rstrip()
         self._hints: queue.SimpleQueue[tuple[str, bool]] = queue.SimpleQueue()
-        self._events = Events(area, self.hint)
+        self._events = Events(area, self._on_event)
         self._settling = Settling(
             settings.settle_seconds, settings.incomplete_seconds, context.clock
         )
@@ -94,6 +104,21 @@ class Watcher:
                 self.last_scan_at = utc_now()
         self._report_subfolders()
 
+    def _on_event(self, path: str, is_file: bool, old_path: str | None) -> None:
+        """Runs in the events' thread, which nothing that waits for the database can hold up."""
+        if is_file and not is_passed_by(path):
+            self.captures.secure(path)
+            if old_path:
+                self.captures.follow_rename(old_path, path)
+            with suppress(OSError):
+                if not self.captures.of(path) and stamp_of(self.area.root, path) is None:
+                    self.losses.saw(Found(path, Stamp(0, 0, 0, True), utc_now(), is_bulk=False))
+                    self.losses.went(path)
+        if old_path:
+            self.losses.accounted_for(old_path)
+            self.hint(old_path)
+        self.hint(path)
+
     def _wait_for_hints(self) -> dict[str, bool]:
         hints: dict[str, bool] = {}
         until = self._next_scan
@@ -148,16 +173,31 @@ class Watcher:
             self._settling.drop(path)
             if stamp is not None:
                 present.append((path, stamp))
+            else:
+                self.losses.went(path)
         with self._context.database.read() as connection:
             known = self._sightings.signatures(connection, [path for path, _ in present])
         new = [each for each, old in zip(present, known, strict=True) if each[1].signature != old]
         for found in self._crowds.judge(new):
             # A single pass cannot wait to see whether a name is temporary: the admitter decides.
             self._settling.hold(found, may_be_temporary=not self._context.once)
+            if not is_passed_by(found.path):
+                self._note_unrecorded(found)
             if not found.is_bulk:
                 self._scanner.favour(found.path)
         if self.last_scan_at is None:
             self._scanner.favour_newest(present)
+
+    def _note_unrecorded(self, found: Found) -> None:
+        """Without events, only a sample of a picture can show that another has overwritten it."""
+        root, earlier, sample = self.area.root, self.losses.sample_of(found.path), None
+        is_blind = not (self._events.is_running or self._context.once)
+        if is_blind and (earlier or not found.is_bulk) and may_be_picture(found.path):
+            with suppress(ChangedError, UnreadableError, FolderAwayError), self.touching():
+                if earlier and not earlier.is_still_in(root, found.path):
+                    self.losses.went(found.path)
+                sample = Sample.take(root, found.path, found.stamp.size_bytes)
+        self.losses.saw(found, sample)
 
     def _report_subfolders(self) -> None:
         if count := len(self._tree.troubled):

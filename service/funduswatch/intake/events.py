@@ -1,4 +1,4 @@
-"""File system events. They only say where to look sooner: the scan is the truth."""
+"""File system events. They find a file sooner than the scan, which finds it in any case."""
 
 import os
 from collections.abc import Callable
@@ -20,13 +20,20 @@ _WANTED: list[type[events.FileSystemEvent]] = [
 
 
 class Events(events.FileSystemEventHandler):
-    """Calls `notice` from another thread, with paths relative to the root."""
+    """Calls `notice` from another thread, with paths relative to the root.
 
-    def __init__(self, area: Area, notice: Callable[[str], None]) -> None:
+    Its arguments are the path, whether a file was written or put there, and any former path.
+    """
+
+    def __init__(self, area: Area, notice: Callable[[str, bool, str | None], None]) -> None:
         self._area = area
         self._prefix = ""
         self._notice = notice
         self._observer: BaseObserver | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._observer is not None
 
     def restart(self) -> None:
         """Watch the folder that is there now. Raises OSError past the kernel's limits."""
@@ -43,6 +50,7 @@ class Events(events.FileSystemEventHandler):
             observer.stop()
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
-        for path in map(os.fsdecode, (event.src_path, event.dest_path)):
-            if path.startswith(self._prefix):
-                self._notice(path.removeprefix(self._prefix))
+        *former, path = (os.fsdecode(each) for each in (event.src_path, event.dest_path) if each)
+        if path.startswith(self._prefix):
+            old_path = former[0].removeprefix(self._prefix) if former else None
+            self._notice(path.removeprefix(self._prefix), not event.is_directory, old_path)

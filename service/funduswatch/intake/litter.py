@@ -1,5 +1,9 @@
 """Names that operating systems, file servers and copying programs leave in a share."""
 
+import os
+import re
+from pathlib import Path
+
 _FILES = frozenset(
     {".ds_store", ".directory", ".localized", ".funduswatch", ".stfolder", ".stignore", "icon\r"}
     | {"thumbs.db", "ehthumbs.db", "desktop.ini", ".volumeicon.icns", ".apdisk", ".gitkeep"}
@@ -12,6 +16,10 @@ _FOLDERS = frozenset(
     | {"__macosx", "network trash folder", "temporary items"}
 )
 _TEMPORARY_ENDS = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".download")
+_RESULT_FILES = frozenset(
+    {"mask.png", "probability.png", "fov.png", "overlay.jpg", "result.json"}
+    | {"segmentation.dcm", "overlay.dcm", "report.dcm"}
+)
 
 
 def is_litter(name: str) -> bool:
@@ -28,3 +36,18 @@ def is_litter_folder(name: str) -> bool:
 def is_temporary(name: str) -> bool:
     """A name that a file usually has only until its copy is finished. rsync hides its copies."""
     return name.startswith((".", "~")) or name.lower().endswith(_TEMPORARY_ENDS)
+
+
+def is_passed_by(path: str) -> bool:
+    """Whether a file is litter, lies in a folder of litter, or has a temporary name."""
+    *folders, name = path.split("/")
+    return is_litter(name) or is_temporary(name) or any(map(is_litter_folder, folders))
+
+
+def is_result_file(root: Path, path: str) -> bool:
+    """Whether a file has an output's name, in a folder that is named like a result or holds one."""
+    folder, _, name = path.rpartition("/")
+    return name in _RESULT_FILES and bool(
+        re.search(r"_\d{8}-\d{6}_\d+[^/]*$", folder)
+        or all(os.path.lexists(root / folder / other) for other in ("result.json", "mask.png"))
+    )

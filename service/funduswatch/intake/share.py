@@ -2,8 +2,9 @@
 
 import errno
 import os
+import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -13,6 +14,8 @@ from funduswatch.mounts import FolderAwayError
 
 _CHUNK_BYTES = 1 << 20
 _TAIL_BYTES = 1024
+# In characters, each of up to four bytes. The kernel's limit is 4,096 bytes.
+_SHORT_PATH = 1000
 _GONE = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP}
 # These can be the fault of one file. Any other error means that the share itself is in trouble.
 _UNREADABLE = {errno.EACCES, errno.EPERM, errno.EBUSY, errno.ETXTBSY, errno.EAGAIN, errno.EIO}
@@ -45,10 +48,27 @@ class UnreadableError(Exception):
     """The file is locked or forbidden. The text is the system's own, without the name."""
 
 
+def status_of(root: Path | str, path: str) -> os.stat_result:
+    """`lstat`, also for a path that is longer than the kernel takes in one piece."""
+    if len(whole := f"{root}/{path}") < _SHORT_PATH:
+        return os.lstat(whole)
+    *folders, name = path.split("/")
+    with opened_below(Path(root), folders) as folder:
+        return os.lstat(name or ".", dir_fd=folder)
+
+
+def names_in(root: Path | str, path: str) -> list[str]:
+    """`listdir`, for a path of any length."""
+    if len(whole := f"{root}/{path}") < _SHORT_PATH:
+        return os.listdir(whole)  # noqa: PTH208 (a Path for each is slow)
+    with opened_below(Path(root), filter(None, path.split("/"))) as folder:
+        return os.listdir(folder)  # noqa: PTH208 (pathlib takes no descriptor)
+
+
 def stamp_of(root: Path, path: str) -> Stamp | None:
     """None if nothing, or a folder, has that name."""
     try:
-        status = os.lstat(f"{root}/{path}")
+        status = status_of(root, path)
     except OSError as error:
         if error.errno in _GONE:
             return None
@@ -56,7 +76,7 @@ def stamp_of(root: Path, path: str) -> Stamp | None:
     return None if stat.S_ISDIR(status.st_mode) else Stamp.of(status)
 
 
-def read_chunks(root: Path, path: str, stamp: Stamp) -> Iterator[bytes]:
+def read_chunks(root: Path, path: str, stamp: Stamp) -> Generator[bytes]:
     """The file's bytes, provided that it has this stamp from before the first to after the last."""
     with _reading(root, path, stamp) as file:
         left_bytes = stamp.size_bytes
@@ -85,15 +105,23 @@ def ending_of(root: Path, path: str, stamp: Stamp) -> Literal["data", "zeros", "
 
 @contextmanager
 def _reading(root: Path, path: str, stamp: Stamp) -> Iterator[int]:
+    with opened_file(root, path) as file:
+        _expect(stamp, os.fstat(file))
+        yield file
+        _expect(stamp, os.fstat(file))
+
+
+@contextmanager
+def opened_file(root: Path, path: str) -> Iterator[int]:
+    """A descriptor for a regular file. Links are not followed, and other kinds not opened."""
     *folders, name = path.split("/")
     try:
         with opened_below(root, folders) as folder:
-            _expect(stamp, os.lstat(name, dir_fd=folder))
+            if not stat.S_ISREG(os.lstat(name, dir_fd=folder).st_mode):
+                raise ChangedError
             # The flags cover a link or a pipe that has taken the name since the line above.
             with opened(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, at=folder) as file:
-                _expect(stamp, os.fstat(file))
                 yield file
-                _expect(stamp, os.fstat(file))
     except OSError as error:
         if error.errno in _GONE:
             raise ChangedError from None
@@ -112,3 +140,8 @@ def remove_if_unchanged(root: Path, path: str, stamp: Stamp) -> None:
 def _expect(stamp: Stamp, status: os.stat_result) -> None:
     if Stamp.of(status) != stamp:
         raise ChangedError
+
+
+def name_on_disk(spelling: str) -> str:
+    """The path whose bytes that are not UTF-8 the records spell as \\xNN."""
+    return re.sub(r"\\x([89a-f][0-9a-f])", lambda code: chr(0xDC00 + int(code[1], 16)), spelling)

@@ -4,14 +4,13 @@ A new name changes its folder's times, so one `stat` tells whether a folder need
 file that is overwritten in place needs a `stat` of its own.
 """
 
-import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from funduswatch.intake.area import Area
 from funduswatch.intake.litter import is_litter, is_litter_folder
-from funduswatch.intake.share import Stamp
+from funduswatch.intake.share import Stamp, names_in, status_of
 
 # File systems round times by up to two seconds, so a second change can hide behind the first.
 _ROUNDING_SECONDS = 2.0
@@ -79,7 +78,7 @@ class Tree:
         if (folder := self._folders.get(path)) is None:
             return
         try:
-            status = os.lstat(f"{self._root}/{path}")
+            status = status_of(self._root, path)
             if not stat.S_ISDIR(status.st_mode):
                 raise NotADirectoryError
             times, now = hash((status.st_mtime_ns, status.st_ctime_ns)), self._clock()
@@ -119,7 +118,7 @@ class Tree:
                         yield
 
     def _list(self, path: str, folder: _Folder) -> None:
-        names = set(os.listdir(f"{self._root}/{path}"))  # noqa: PTH208 (a Path for each is slow)
+        names = set(names_in(self._root, path))
         known = folder.files.keys()
         suspects: Iterable[str] = names | known if len(known) <= _SMALL_FOLDER else names ^ known
         prefix = f"{path}/" if path else ""
@@ -134,7 +133,7 @@ class Tree:
         if path in self._area.holes:
             return
         try:
-            status = os.lstat(f"{self._root}/{path}")
+            status = status_of(self._root, path)
         except (FileNotFoundError, NotADirectoryError):
             status = None
         except OSError:

@@ -1,23 +1,30 @@
 """Copies of the whole state. Each is a complete state folder; unchanged files are hard links."""
 
+import hashlib
 import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from funduswatch.durable import opened, sync_folder, write_synced
-from funduswatch.errors import RefusedError
+from funduswatch.errors import FunduswatchError, PassingError, RefusedError
+from funduswatch.logs import name_exception
+from funduswatch.operations.adoption import adopt_newer_results
 from funduswatch.operations.files import fault_of
+from funduswatch.operations.folders import check_backup_folder, check_present
+from funduswatch.operations.settings_history import record_changes
 from funduswatch.settings import Settings
 from funduswatch.store import holdings
 from funduswatch.store.arrivals import Sightings
-from funduswatch.store.database import Database
-from funduswatch.store.history import operator, record_event
+from funduswatch.store.database import Database, DatabaseLostError
+from funduswatch.store.history import operator, record_event, site_event
 from funduswatch.store.instance import sole_instance
+from funduswatch.store.integrity import find_damage, find_tampering
+from funduswatch.store.known_folders import forget_places
 from funduswatch.store.layout import Layout
 from funduswatch.store.originals import read_verified
 from funduswatch.store.snapshot import catch_up, copy_database, maintenance
@@ -27,43 +34,48 @@ _PARTIAL = ".partial"
 
 @dataclass(frozen=True)
 class Copy:
+    """What a backup or a restore has made."""
+
     folder: Path
     files: int
     lost: list[Path]
     """Files that the records know, but that were missing or altered and so are not in the copy."""
+    tampering: list[str]
+    """Signs that the records were altered. They do not keep a copy from being used."""
+    adopted: int | None = 0
+    """For a restore: newer results that were recorded. None if the outbox did not answer."""
 
 
 def back_up(settings: Settings, folder: Path, keep: int | None) -> Copy:
-    """Add a backup to `folder`. If it is whole, remove all but this site's latest `keep`."""
-    for inside in (settings.state, settings.incoming, settings.outbox):
-        if folder.resolve().is_relative_to(os.path.normpath(inside)):
-            raise RefusedError(f"A backup cannot lie inside {inside}. Choose another folder.")
+    """Add a backup to `folder`. Once it is known to restore, remove all but the latest `keep`."""
+    check_backup_folder(settings, folder)
     with Database(settings.state) as live, maintenance(live.layout):
-        with live.read() as connection:
-            # Sites that share a backup folder must not remove each other's backups.
-            site = Sightings(connection).site_tag
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        for abandoned in folder.glob(f"funduswatch-*-{site}{_PARTIAL}"):
-            shutil.rmtree(abandoned)
-        earlier = _backups_in(folder, site)
-        name = f"funduswatch-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-{site}"
-        target = Layout(folder / f"{name}{_PARTIAL}")
-        target.state.mkdir(0o700)
-        live.layout.hand_over(target.state)
         try:
-            files, lost = _copy_state(live, target, earlier[-1] if earlier else None)
-        except BaseException:
-            shutil.rmtree(target.state, ignore_errors=True)
+            with live.write() as connection:
+                record_changes(connection, settings, operator(), ["backup_folder", "backups_kept"])
+                # Sites that share a backup folder must not remove each other's backups.
+                site = Sightings(connection).site_tag
+                last_good = site_event(connection, "backup")
+            check_present(folder)
+            copy = _add_backup(live, folder, site)
+        except (FunduswatchError, OSError) as error:
+            # The database may be too damaged, or its disk too full, to say even this.
+            with suppress(FunduswatchError):
+                _record(live, "backup_failed", name_exception(error))
             raise
-        target.state.rename(folder / name)
-        sync_folder(folder)
-        with live.write() as connection:
-            detail = f"{name}, without {len(lost)} lost files" if lost else name
-            record_event(connection, "backup", actor=operator(), detail=detail)
-        # An older backup may hold the only good copy of what is lost.
-        for old in earlier[: max(0, len(earlier) + 1 - keep)] if keep and not lost else ():
-            shutil.rmtree(old.rename(old.with_name(old.name + _PARTIAL)))
-    return Copy(folder / name, files, lost)
+        if copy.tampering:
+            _record(live, "backup_failed", f"{copy.folder.name} holds altered records")
+        else:
+            without = f", without {len(copy.lost)} lost files" if copy.lost else ""
+            _record(live, "backup", copy.folder.name + without)
+        # No earlier backup has a lost file, or this one would have it too. But only the last
+        # good one has the records as they were before they were altered.
+        spared = last_good.detail.split(",")[0] if copy.tampering and last_good else None
+        earlier = [each for each in _backups_in(folder, site) if each != copy.folder]
+        for old in earlier[: max(0, len(earlier) + 1 - keep)] if keep else ():
+            if old.name != spared:
+                shutil.rmtree(old.rename(old.with_name(old.name + _PARTIAL)))
+    return copy
 
 
 def restore(settings: Settings, backup: Path) -> Copy:
@@ -71,7 +83,7 @@ def restore(settings: Settings, backup: Path) -> Copy:
     source, target = Layout(backup), Layout(settings.state)
     if not source.database.exists() or backup.name.endswith(_PARTIAL):
         raise RefusedError(f"{backup} is not a backup. Name one of the funduswatch-* folders.")
-    if target.database.exists():
+    if target.has_database:
         raise RefusedError(f"{target.state} already has a database. Move that folder away first.")
     with sole_instance(target):
         # A copy, since the backup may be read-only or from an earlier release.
@@ -79,17 +91,17 @@ def restore(settings: Settings, backup: Path) -> Copy:
         shutil.rmtree(work.state, ignore_errors=True)
         target.make_folder(work.state)
         shutil.copyfile(source.database, work.database)
-        with Database(work.state) as records:
-            with records.read() as connection:
-                if fault := next(holdings.database_faults(connection), None):
-                    raise RefusedError(f"The backup's database is damaged ({fault}). Use another.")
+        damaged = "The backup's database is damaged ({}). Use another."
+        with _checked(work, damaged) as (records, tampering):
             files, lost = 0, []
             for path, sha256 in _recorded_files(records):
                 if _copy_file(backup / path, sha256, target, path):
                     files += 1
                 else:
                     lost.append(backup / path)
+            adopted = adopt_newer_results(settings, records, target)
             with records.write() as connection:
+                forget_places(connection)
                 record_event(connection, "restored", actor=operator(), detail=backup.name)
         whole = target.state / "restored.db"
         # A log left by the lost database would be replayed into this one.
@@ -101,7 +113,50 @@ def restore(settings: Settings, backup: Path) -> Copy:
         sync_folder(target.state)
         shutil.rmtree(work.state)
         Database(target.state).close()  # Leaves the files that an auditor needs beside it.
-    return Copy(target.state, files, lost)
+    return Copy(target.state, files, lost, tampering, adopted)
+
+
+@contextmanager
+def _checked(copy: Layout, damaged: str) -> Iterator[tuple[Database, list[str]]]:
+    """Open a copy of the database after the one check that `backup` and `restore` share.
+
+    Yields it with any signs of tampering. `damaged` is the refusal, with {} for the fault.
+    """
+    with ExitStack() as opened_copy:
+        try:
+            records = opened_copy.enter_context(Database(copy.state))
+            with records.read() as connection:
+                fault = next(find_damage(connection), None)
+                tampering = [] if fault else list(find_tampering(connection))
+        except DatabaseLostError:
+            fault = "it cannot be read"
+        if fault:
+            raise DatabaseLostError(damaged.format(" ".join(fault.split())))
+        yield records, tampering
+
+
+def _record(live: Database, kind: str, detail: str) -> None:
+    with live.write() as connection:
+        record_event(connection, kind, actor=operator(), detail=detail)
+
+
+def _add_backup(live: Database, folder: Path, site: str) -> Copy:
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    for abandoned in folder.glob(f"funduswatch-*-{site}{_PARTIAL}"):
+        shutil.rmtree(abandoned)
+    earlier = _backups_in(folder, site)
+    name = f"funduswatch-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-{site}"
+    target = Layout(folder / f"{name}{_PARTIAL}")
+    target.state.mkdir(0o700)
+    live.layout.hand_over(target.state)
+    try:
+        copy = _copy_state(live, target, earlier[::-1])
+    except BaseException:
+        shutil.rmtree(target.state, ignore_errors=True)
+        raise
+    target.state.rename(folder / name)
+    sync_folder(folder)
+    return replace(copy, folder=folder / name)
 
 
 def _backups_in(folder: Path, site: str) -> list[Path]:
@@ -109,32 +164,41 @@ def _backups_in(folder: Path, site: str) -> list[Path]:
     return sorted(path for path in folder.iterdir() if ours.fullmatch(path.name))
 
 
-def _copy_state(live: Database, target: Layout, previous: Path | None) -> tuple[int, list[Path]]:
+def _copy_state(live: Database, target: Layout, earlier: list[Path]) -> Copy:
+    """`earlier` are the site's other backups, newest first. Any of them can supply a lost file."""
     # SQLite works on the copy beside the live database: the backup folder may be a network share.
     work = Layout(live.layout.backups / "under-way")
     shutil.rmtree(work.state, ignore_errors=True)
     live.layout.make_folder(work.state)
+    damaged = (
+        "The database is damaged ({}), so no backup was made and none was removed. "
+        "Stop the service, and restore the latest backup."
+    )
     try:
         copy_database(live.layout.database, work.database)
         files, lost = 0, []
-        with Database(work.state) as copy:
-            for path, sha256 in _recorded_files(copy):
+        with _checked(work, damaged) as (records, tampering):
+            for path, sha256 in _recorded_files(records):
                 source = live.layout.state / path
-                if (previous and _link(previous / path, sha256, target, path)) or _copy_file(
-                    source, sha256, target, path
+                if (earlier and _link(earlier[0] / path, sha256, target, path)) or any(
+                    _copy_file(folder / path, sha256, target, path)
+                    for folder in (live.layout.state, *earlier)
                 ):
                     files += 1
-                elif source != live.layout.original(sha256) or not catch_up(live, copy, sha256):
+                elif source != live.layout.original(sha256) or not catch_up(live, records, sha256):
                     lost.append(source)
+        with work.database.open("rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         shutil.move(work.database, target.database)
         target.hand_over(target.database)
         with opened(target.database, os.O_RDONLY) as descriptor:
             os.fsync(descriptor)
+        _read_back(target.database, sha256)
     finally:
         shutil.rmtree(work.state, ignore_errors=True)
     for folder, _, _ in os.walk(target.state):
         sync_folder(Path(folder))
-    return files, lost
+    return Copy(target.state, files, lost, tampering)
 
 
 def _recorded_files(records: Database) -> Iterator[tuple[Path, str]]:
@@ -169,4 +233,10 @@ def _copy_file(source: Path, sha256: str, target: Layout, path: Path) -> bool:
     copy.unlink(missing_ok=True)
     write_synced(copy, data)
     target.hand_over(copy)
+    _read_back(copy, sha256)
     return True
+
+
+def _read_back(copy: Path, sha256: str) -> None:
+    if fault := fault_of(copy, sha256):
+        raise PassingError(f"{copy} is {fault} just after it was written. Check that disk.")

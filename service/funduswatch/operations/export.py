@@ -6,8 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from typing import TextIO
 
+from sqlalchemy import Connection
+
 from funduswatch.measures.values import Measurements
 from funduswatch.spreadsheet import as_text
+from funduswatch.store.filters import RunFilter, matching_ids
 from funduswatch.store.records import Record
 
 MEASUREMENT_COLUMNS = tuple(field.name for field in fields(Measurements))
@@ -29,3 +32,10 @@ def write_json(runs: Iterable[Record], out: TextIO) -> None:
     for number, run in enumerate(runs):
         out.write(f"{',' if number else ''}\n{encode(run)}")
     out.write("\n]\n")
+
+
+def describe_export(connection: Connection, wanted: RunFilter, limit: int | None) -> str:
+    """For the history: how many runs, and which filters. Their values can name a patient."""
+    count = sum(1 for _ in matching_ids(connection, wanted, limit or -1))
+    used = ", ".join(key for key, value in vars(wanted).items() if value)
+    return f"{count} runs, by {used}" if used else f"{count} runs"

@@ -2,20 +2,16 @@
 
 import itertools
 import os
-import threading
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
-from funduswatch.mounts import Mount, changing_mounts, follow_links, network_type
+from funduswatch.deadline import answer_within
+from funduswatch.mounts import FolderAwayError, Mount, changing_mounts, follow_links, network_type
 from funduswatch.settings import Settings, SettingsError
 
 _RESOLVE_SECONDS = 2.0
 # Long enough for a share that is mounted on demand.
 _ANSWER_SECONDS = 10.0
-
-_Answer = TypeVar("_Answer")
 
 
 def check_layout(settings: Settings) -> None:
@@ -40,15 +36,21 @@ def check_layout(settings: Settings) -> None:
         )
 
 
-def check_backup_folder(settings: Settings) -> None:
-    """Raise SettingsError if the backup folder lies where `funduswatch backup` refuses to write."""
-    folder = _resolved(settings.backup_folder)
+def check_backup_folder(settings: Settings, folder: Path | None = None) -> None:
+    """Raise SettingsError if backups would lie where staff or intake see them, or in the state."""
+    folder = _resolved(folder or settings.backup_folder)
     for name in ("incoming", "outbox", "state"):
         if folder.is_relative_to(outer := _resolved(getattr(settings, name))):
             raise SettingsError(
-                f"The backup folder ({folder}) lies inside the {name} folder ({outer}). "
+                f"The backup folder ({folder}) cannot lie inside the {name} folder ({outer}). "
                 "Choose another, best on another disk."
             )
+
+
+def check_present(folder: Path) -> None:
+    """Raise FolderAwayError if the folder `is_away`."""
+    if is_away(folder):
+        raise FolderAwayError(f"{folder} cannot be reached: is its share or disk mounted?")
 
 
 def is_away(folder: Path) -> bool:
@@ -61,7 +63,7 @@ def is_away(folder: Path) -> bool:
         mount = _mount_of(folder)
         return mount is None or mount.is_mounted
 
-    return _mount_of(folder) is not None and not _ask(answers, _ANSWER_SECONDS)
+    return _mount_of(folder) is not None and not answer_within(_ANSWER_SECONDS, answers)
 
 
 def _mount_of(folder: Path) -> Mount | None:
@@ -72,18 +74,4 @@ def _mount_of(folder: Path) -> Mount | None:
 
 def _resolved(path: Path) -> Path:
     """With links followed or, if its share hangs, as written: the service must still start."""
-    return _ask(path.resolve, _RESOLVE_SECONDS) or path
-
-
-def _ask(question: Callable[[], _Answer], seconds: float) -> _Answer | None:
-    """The answer, or None if the file system fails or gives none in time."""
-    answers: list[_Answer] = []
-
-    def ask() -> None:
-        with suppress(OSError):
-            answers.append(question())
-
-    thread = threading.Thread(target=ask, daemon=True)
-    thread.start()
-    thread.join(seconds)
-    return answers[0] if answers else None
+    return answer_within(_RESOLVE_SECONDS, path.resolve) or path

@@ -1,152 +1,106 @@
-"""Erases a patient or a file on request, and whatever has outlived a retention period.
+"""Erases a patient or a file on request.
 
-Files go before the records that name them, inside one write transaction. An interrupted run
-therefore leaves nothing that a second run cannot find.
+A run's files go before the record that names them, so a second try finds what a first one left.
 """
 
-import os
-import shutil
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from pathlib import Path
 
-from sqlalchemy import Connection
-
-from funduswatch.durable import opened_below, sync_folder
-from funduswatch.outbox.destination import Destination
+from funduswatch.analysis.naming import PathRules
+from funduswatch.operations.removal import Remover
+from funduswatch.operations.strays import Strays
+from funduswatch.outbox.survey import Stray
 from funduswatch.settings import Settings
-from funduswatch.store import erasure, originals
-from funduswatch.store.arrivals import Sightings
+from funduswatch.store import erased_files, erasure, unread_headers
 from funduswatch.store.database import Database
-from funduswatch.store.erasure import Part
-from funduswatch.store.history import operator
+from funduswatch.store.filters import RunFilter, matching_ids
+from funduswatch.store.history import operator, record_event
 from funduswatch.store.holdings import Holding, read_holdings
-from funduswatch.store.instance import is_serving
 from funduswatch.store.snapshot import maintenance
 
-_BATCH_RUNS = 100
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name the patient.
 class Plan:
+    """What a request to forget covers."""
+
+    patient_id: str | None
     runs: list[Holding]
+    moved: dict[int, list[Stray]]
+    """By run id: results and notices that were moved or copied within the outbox."""
+    unrecorded: list[Stray]
+    """Results and notices of this patient or file that no record knows."""
+    not_found: list[Holding]
+    """The runs whose result is nowhere in the outbox."""
     shared_originals: int
     """Originals that stay, because an arrival outside the plan has the same bytes."""
     files_without_patient: int
 
 
-def plan_forgetting(database: Database, run_ids: Iterable[int]) -> Plan:
+def plan_forgetting(settings: Settings, database: Database, wanted: RunFilter) -> Plan:
+    """Find the runs and files of one patient, path or run. Raises if the outbox is away."""
+    rules = PathRules.from_settings(settings)
+    unread_headers.identify_runs(database, rules)
     with database.read() as connection:
-        chosen = erasure.with_relatives(connection, run_ids)
-        return Plan(
-            read_holdings(connection, chosen),
-            len(erasure.needed_by_others(connection, chosen)),
-            erasure.count_without_patient(connection),
-        )
+        chosen = erasure.with_relatives(connection, list(matching_ids(connection, wanted)))
+        runs = read_holdings(connection, chosen)
+        shared = len(erasure.needed_by_others(connection, chosen))
+        without_patient = erasure.count_without_patient(connection)
+    remover = Remover(settings, database)
+    remover.check_outbox(runs)
+    strays = Strays(settings.outbox, database)
+
+    def is_wanted(stray: Stray) -> bool:
+        stated = stray.document and stray.document.get("patient_id")
+        patient_id = stated or rules.identify(stray.source_path, None).patient_id
+        if wanted.patient is not None:
+            return bool(patient_id == wanted.patient)
+        return stray.source_path == wanted.path
+
+    return Plan(
+        wanted.patient,
+        runs,
+        {run_id: strays.of_run[run_id] for run_id in chosen if run_id in strays.of_run},
+        list(filter(is_wanted, strays.unknown)),
+        [run for run in runs if remover.is_absent(run) and not strays.moved_result(run.run_id)],
+        shared,
+        without_patient,
+    )
 
 
-def forget(settings: Settings, database: Database, plan: Plan) -> None:
-    outbox = _outbox(settings, database)
+def forget(
+    settings: Settings, database: Database, plan: Plan, ticket: str | None, confirm_gone: bool
+) -> list[Holding]:
+    """Erase the plan's runs and return them. Those not found stay, unless `confirm_gone`."""
+    remover, actor = Remover(settings, database), operator()
+    why = f"on request, ticket {ticket}" if ticket else "on request"
+    not_found = {run.run_id for run in plan.not_found}
+    kept = set() if confirm_gone else not_found
     with maintenance(database.layout):
-        _check_outbox(outbox, plan.runs)
+        remover.check_outbox(plan.runs)
+        remover.discard_staged(plan.runs)
         with database.write() as connection:
-            # Read again: a run may have been published, or reprocessed, since it was shown.
-            run_ids = erasure.with_relatives(connection, [run.run_id for run in plan.runs])
-            if run_ids:
-                _remove(outbox, database, connection, Part.IDENTITY, run_ids, "on request")
-                erasure.bar_return(connection, run_ids)
-        erasure.scrub(database)
-
-
-def cut_offs(settings: Settings, now: datetime) -> dict[Part, datetime]:
-    """For each retention period that is set, the time before which runs have outlived it."""
-    periods = {
-        Part.IDENTITY: settings.keep_identities_days,
-        Part.RESULT: settings.keep_results_days,
-        Part.ORIGINAL: settings.keep_originals_days,
-    }
-    return {part: now - timedelta(days) for part, days in periods.items() if days}
-
-
-def count_expired(database: Database, before: dict[Part, datetime]) -> dict[Part, int]:
-    with database.read() as connection:
-        return {part: len(erasure.expired(connection, part, at)) for part, at in before.items()}
-
-
-def expire(settings: Settings, database: Database, before: dict[Part, datetime]) -> None:
-    """In small transactions, between which the service gets its turn."""
-    outbox = _outbox(settings, database)
-    with maintenance(database.layout):
-        for part, moment in before.items():
-            last = 0
-            while True:
-                with database.read() as connection:
-                    ahead = erasure.expired(connection, part, moment, last, _BATCH_RUNS)
-                    runs = read_holdings(connection, ahead)
-                if not ahead:
-                    break
-                if part is not Part.ORIGINAL:
-                    _check_outbox(outbox, runs)
-                with database.write() as connection:
-                    # Read again: `retry` may have taken one of them up.
-                    due = erasure.expired(connection, part, moment, ahead[0] - 1, len(ahead))
-                    _remove(outbox, database, connection, part, due, "retention")
-                last = ahead[-1]
-        erasure.scrub(database)
-
-
-def _check_outbox(outbox: Destination, runs: Sequence[Holding]) -> None:
-    """Before the database is locked, so that a hung share does not hold the service up too."""
-    if any(run.result_dir or run.notice_path for run in runs):
-        outbox.check()
-
-
-def _outbox(settings: Settings, database: Database) -> Destination:
-    with database.read() as connection:
-        return Destination(settings.outbox, Sightings(connection).site_tag)
-
-
-def _remove(
-    outbox: Destination,
-    database: Database,
-    connection: Connection,
-    part: Part,
-    run_ids: Sequence[int],
-    why: str,
-) -> None:
-    runs, actor = read_holdings(connection, run_ids), operator()
-    if part is not Part.ORIGINAL:
-        for run in runs:
-            for path in filter(None, (run.result_dir, run.notice_path)):
-                outbox.withdraw(path)
-                _remove_empty_parents(outbox.root, path)
-            # A crash can leave a result staged. A service that is running drops its own.
-            if run.status == "running" and not is_serving(database.layout):
-                outbox.discard(str(run.run_id))
-            with suppress(FileNotFoundError):
-                shutil.rmtree(database.layout.unpublished_result(run.run_id))
-    match part:
-        case Part.IDENTITY:
+            # Read again: a run may have been reprocessed since it was shown.
+            relatives = erasure.with_relatives(connection, [run.run_id for run in plan.runs])
+            run_ids = [run_id for run_id in relatives if run_id not in kept]
+            runs = read_holdings(connection, run_ids)
+            # If this is interrupted, a second try must not ask after what the first has removed.
+            erasure.mark_results_gone(connection, [run.run_id for run in runs if run.result_dir])
+            for run_id in not_found - kept:
+                record_event(connection, "confirmed_gone", actor=actor, run_id=run_id)
+        with database.write() as connection:
+            remover.remove_strays(plan.unrecorded)
+            if plan.unrecorded:
+                detail = f"{len(plan.unrecorded)} results and notices, {why}"
+                record_event(connection, "unrecorded_erased", actor=actor, detail=detail)
+            # And once more, for a run that the service has just published.
+            for run in (*runs, *read_holdings(connection, run_ids)):
+                if run.run_id in not_found:
+                    remover.remove_remains(run)
+                else:
+                    remover.remove_result(run, plan.moved.get(run.run_id, []))
             erasure.forget_runs(connection, run_ids, actor, why)
-        case Part.RESULT:
-            erasure.expire_results(connection, run_ids, actor)
-        case Part.ORIGINAL:
-            erasure.expire_originals(connection, run_ids, actor)
-    for sha256 in {run.source_sha256 for run in runs if run.source_sha256}:
-        originals.drop_if_unneeded(connection, database.layout, sha256)
-
-
-def _remove_empty_parents(root: Path, path: str) -> None:
-    """A folder is often named after the patient. The first one that stays is synced."""
-    folders = path.split("/")[:-1]
-    while True:
-        with suppress(FileNotFoundError), opened_below(root, folders) as folder:
-            if not folders or os.listdir(folder):  # noqa: PTH208 - a descriptor
-                sync_folder(folder)
-                return
-        name = folders.pop()
-        # The service may just have put a new result there.
-        with suppress(OSError), opened_below(root, folders) as parent:
-            os.rmdir(name, dir_fd=parent)
+            remover.drop_originals(connection, runs)
+            hashes = {run.source_sha256 for run in runs if run.source_sha256 and run.size_bytes}
+            hashes |= {s.document["source"]["sha256"] for s in plan.unrecorded if s.document}
+            erased_files.bar(connection, hashes, plan.patient_id)
+        erasure.scrub(database)
+    return runs

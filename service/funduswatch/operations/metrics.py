@@ -49,6 +49,8 @@ def _metrics(status: Status | None, now: datetime) -> Iterator[_Metric]:
     yield "disk_free_bytes", "Free space.", ("folder", free)
     days = {name: d.days_left for name, d in status.disks.items() if d.days_left is not None}
     yield "disk_days_left", "Days until the disk is full.", ("folder", days)
+    times = {k: datetime.fromisoformat(at).timestamp() for k, at in status.last_good.items() if at}
+    yield "last_good_timestamp_seconds", "The last good backup and verification.", ("task", times)
     if status.active_model:
         yield "model_info", "The active model.", ("model", {status.active_model: 1})
     if status.service and status.service.last_scan_at:

@@ -1,17 +1,20 @@
 """How the service is doing. Nothing here names a patient or a file, so it may go in a log."""
 
 import os
-import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import IntEnum
 from pathlib import Path
 
+from sqlalchemy import Connection
+
+from funduswatch.deadline import answer_within
 from funduswatch.settings import Settings
 from funduswatch.store import summaries
 from funduswatch.store.database import Database
 from funduswatch.store.health import HEARTBEAT_SECONDS, Health, read_health
+from funduswatch.store.history import read_head, site_event
 from funduswatch.store.instance import is_serving
 from funduswatch.store.records import Record
 from funduswatch.store.summaries import Backlog, Tally
@@ -22,6 +25,11 @@ _RATE_PERIOD = timedelta(days=14)
 _RECORD_BYTES = 4096
 _DISK_TIMEOUT_SECONDS = 2
 _FAILURES_LISTED = 5
+# Each task's events for success and failure, its command, and when its timer has missed a turn.
+_CHORES = {
+    "backup": ("backup", "backup_failed", "backup", timedelta(days=2)),
+    "verification": ("verified", "verify_failed", "verify", timedelta(days=10)),
+}
 
 
 class Level(IntEnum):
@@ -58,6 +66,9 @@ class Status:
     """For `state` and `outbox`, unless it is out of reach."""
     last_24_hours: Tally
     recent_failures: list[Record]
+    last_good: dict[str, str | None]
+    """When `backup` and `verification` last went well."""
+    history_head: str | None
     problems: list[Problem]
 
     @property
@@ -78,6 +89,9 @@ def read_status(settings: Settings, database: Database, now: datetime) -> Status
         days = max(1.0, (now - start) / timedelta(days=1))
         per_day = summaries.tally_since(connection, start).done / days
         original_bytes, result_bytes = summaries.typical_sizes(connection)
+        removed = summaries.count_removed(connection, yesterday)
+        chores = {name: _chore(connection, name, now) for name in _CHORES}
+        head = read_head(connection)
 
     alive, problems = service_problems(database, health, now)
     age_seconds = seconds_since(backlog.oldest_queued_at, now)
@@ -87,6 +101,13 @@ def read_status(settings: Settings, database: Database, now: datetime) -> Status
     if failed:
         message = f"{failed} failed in the last 24 hours. See `funduswatch audit --status failed`."
         problems.append(Problem(Level.WARNING, "failures", message))
+    if removed:
+        message = (
+            f"{removed} went from the incoming folder in the last 24 hours before they could be "
+            "copied. See `funduswatch audit --status skipped`, and have the camera keep its files."
+        )
+        problems.append(Problem(Level.WARNING, "removed", message))
+    problems += [problem for _, problem in chores.values() if problem]
     disks = _measure_disks(
         {
             "state": (settings.state, per_day * (original_bytes + _RECORD_BYTES)),
@@ -97,7 +118,20 @@ def read_status(settings: Settings, database: Database, now: datetime) -> Status
         if disk.days_left is not None and disk.days_left < _FEW_DAYS:
             message = f"The {name} folder's disk will be full in {disk.days_left:.1f} days."
             problems.append(Problem(Level.WARNING, "space", message))
-    return Status(alive, health, model, backlog, age_seconds, disks, lately, failures, problems)
+    last_good = {name: at for name, (at, _) in chores.items()}
+    return Status(
+        alive,
+        health,
+        model,
+        backlog,
+        age_seconds,
+        disks,
+        lately,
+        failures,
+        last_good,
+        head,
+        problems,
+    )
 
 
 def service_problems(
@@ -123,6 +157,26 @@ def seconds_since(timestamp: str | None, now: datetime) -> float | None:
     return (now - datetime.fromisoformat(timestamp)).total_seconds() if timestamp else None
 
 
+def _chore(connection: Connection, name: str, now: datetime) -> tuple[str | None, Problem | None]:
+    """When a regular task last went well, and a warning if it has failed since or is overdue."""
+    good_kind, failed_kind, command, period = _CHORES[name]
+    good, failed = site_event(connection, good_kind), site_event(connection, failed_kind)
+    starts = [good, site_event(connection, "restored")]
+    if good is None:
+        starts += [
+            site_event(connection, kind, first=True) for kind in ("service_started", "upgraded")
+        ]
+    start = max(filter(None, starts), key=lambda event: event.id, default=None)
+    message = None
+    if failed and not (good and good.id > failed.id):
+        message = f"The last {name} failed."
+    elif start and now - datetime.fromisoformat(start.at) > period:
+        message = f"There has been no good {name} for over {period.days} days."
+    advice = f"Run `funduswatch {command}`."
+    problem = Problem(Level.WARNING, name, f"{message} {advice}") if message else None
+    return good and good.at, problem
+
+
 def _measure_disks(growth: dict[str, tuple[Path, float]]) -> dict[str, Disk]:
     """`growth` has each folder's bytes a day. Folders on one disk fill it together."""
     found: dict[str, tuple[int, int]] = {}
@@ -134,9 +188,7 @@ def _measure_disks(growth: dict[str, tuple[Path, float]]) -> dict[str, Disk]:
                 found[name] = folder.stat().st_dev, usage.f_bavail * usage.f_frsize
 
     # A hung share blocks for ever, and then `status` is needed most.
-    thread = threading.Thread(target=measure, daemon=True)
-    thread.start()
-    thread.join(_DISK_TIMEOUT_SECONDS)
+    answer_within(_DISK_TIMEOUT_SECONDS, measure)
     measured = found.copy()
     disks = {}
     for name, (device, free_bytes) in measured.items():

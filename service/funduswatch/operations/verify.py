@@ -1,31 +1,39 @@
-"""Checks the database, and every file that it knows of, against the recorded hashes."""
+"""Checks the records against the history and the results, and every file against its hash."""
 
 import hashlib
+import json
 import random
-from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from funduswatch.operations.files import fault_of, result_folder
+from funduswatch.analysis.facts import Options, Refusal
+from funduswatch.analysis.record import RESULT_FILE, Document, encode_document
+from funduswatch.forest.model import read_model
+from funduswatch.operations.files import fault_of, read_recorded, result_folder
+from funduswatch.operations.folders import is_away
+from funduswatch.operations.strays import Strays
+from funduswatch.reasons import Reason
 from funduswatch.settings import Settings
-from funduswatch.store import holdings
+from funduswatch.store import history, holdings, integrity, results
 from funduswatch.store.database import Database
-from funduswatch.store.filters import RunFilter, matching_ids
+from funduswatch.store.filters import RunFilter
 from funduswatch.store.holdings import Holding
 from funduswatch.store.originals import read_verified
-from funduswatch.store.records import read_story
+from funduswatch.workers.seam import JobFailedError, Workers
+from funduswatch.workers.start import start_workers
 
-_BATCH_RUNS = 200
 _READERS = 4
+_ONE_WORKER_HERE = {"workers": 1, "cluster_scheduler": None}
 
 
 @dataclass(frozen=True)
 class Finding:
     fault: str
-    """missing, altered, unreadable, damaged or differs."""
+    """missing, altered, unreadable, damaged, unknown or differs."""
     subject: str
     path: Path
     run_id: int | None = None
@@ -34,82 +42,128 @@ class Finding:
 class Verification:
     """Iterate over `check` and `recompute` for the findings; `checked` counts what they saw."""
 
-    def __init__(self, settings: Settings, database: Database, sample_size: int = 0) -> None:
+    def __init__(
+        self, settings: Settings, database: Database, sample_size: int, with_files: bool
+    ) -> None:
+        """Without `with_files` only the database is read, which is all that an auditor may."""
         self.checked: Counter[str] = Counter()
         self._settings, self._database = settings, database
         self._sample_size = sample_size
         self._sample: list[Holding] = []
         self._eligible = 0
+        self._with_files = with_files
+        self._strays: Strays | None = None
 
-    def check(self, wanted: RunFilter, advance: Callable[[int], None]) -> Iterator[Finding]:
+    def check(
+        self, wanted: RunFilter, head: str | None, advance: Callable[[int], None]
+    ) -> Iterator[Finding]:
+        """`head` is a head of the history that was noted earlier."""
         layout = self._database.layout
         with self._database.read() as connection:
-            for fault in holdings.database_faults(connection):
-                yield Finding("damaged", f"database ({fault})", layout.database)
+            if damage := list(integrity.find_damage(connection)):
+                yield from (Finding("damaged", f"database ({d})", layout.database) for d in damage)
+                return
+            signs = list(integrity.find_tampering(connection))
+            if head and not history.has_head(connection, head):
+                signs.append("the history does not lead through the head that you gave")
             models = holdings.stored_models(connection)
-        for sha256, label in models.items():
-            self.checked["model"] += 1
-            if found := fault_of(layout.model(sha256), sha256):
-                yield Finding(found, f"model {label}", layout.model(sha256))
+        yield from (Finding("altered", f"database ({sign})", layout.database) for sign in signs)
+        if self._with_files and is_away(self._settings.outbox):
+            yield Finding("unreadable", "outbox, whose share is away", self._settings.outbox)
+            return
+        if self._with_files:
+            for sha256, label in models.items():
+                self.checked["model"] += 1
+                if found := fault_of(layout.model(sha256), sha256):
+                    yield Finding(found, f"model {label}", layout.model(sha256))
+            self._strays = Strays(self._settings.outbox, self._database)
+            for stray in self._strays.unknown if wanted == RunFilter() else ():
+                if stray.document:
+                    path = self._settings.outbox / stray.path
+                    yield Finding("unknown", "result, which no record has", path)
         with ThreadPoolExecutor(_READERS) as readers:
-            for batch in self._batches(wanted):
-                for run, findings in zip(batch, readers.map(self._check_run, batch), strict=True):
+            for batch in holdings.matching_holdings(self._database, wanted):
+                for run, findings in zip(batch, readers.map(self._check_files, batch), strict=True):
+                    findings += self._check_record(run)
                     self._count(run, is_sound=not findings)
                     # `forget` may have removed the files since the batch was read.
-                    yield from self._check_run(self._read([run.run_id])[0]) if findings else ()
+                    for now in self._read([run.run_id]) if findings else ():
+                        yield from self._check_files(now) + self._check_record(now)
                 advance(self.checked["run"])
 
     def recompute(self) -> Iterator[Finding]:
         """Segment a random sample of the sound results again, as each was made."""
-        from funduswatch.analysis.facts import Options, Result
-        from funduswatch.analysis.worker import process_image
-        from funduswatch.vessels.catalogue import load_model
-
         layout = self._database.layout
-        for run in self._sample:
-            source, model = str(run.source_sha256), str(run.model_sha256)
-            data = read_verified(layout.original(source), source)
-            with self._database.read() as connection:
-                story = read_story(connection, run.run_id)
-            if not (data and story and story.provenance) or fault_of(layout.model(model), model):
-                continue
-            options = Options(**story.provenance["settings"])
-            again = process_image(data, load_model(layout.model(model)), options)
-            self.checked["recomputed mask"] += 1
-            path = result_folder(self._settings, run) / "mask.png"
-            if not isinstance(again, Result):
-                yield Finding("differs", f"mask (now refused: {again.reason})", path, run.run_id)
-            elif change := _change(again.files["mask.png"], run, path):
-                yield Finding("differs", f"mask ({change})", path, run.run_id)
-
-    def _batches(self, wanted: RunFilter) -> Iterator[list[Holding]]:
-        """Short transactions, since hashing an archive takes hours and the log must not grow."""
-        with self._database.read() as connection:
-            run_ids = array("q", matching_ids(connection, wanted))
-        for start in range(0, len(run_ids), _BATCH_RUNS):
-            yield self._read(run_ids[start : start + _BATCH_RUNS].tolist())
+        with closing(start_workers(self._settings.model_copy(update=_ONE_WORKER_HERE))) as workers:
+            for run in self._sample:
+                source, model = str(run.source_sha256), str(run.model_sha256)
+                data = read_verified(layout.original(source), source)
+                model_data = read_verified(layout.model(model), model)
+                with self._database.read() as connection:
+                    document = results.read_document(connection, run.run_id)
+                if not (data and model_data and document):
+                    continue
+                mask = _recomputed_mask(workers, data, model_data, document)
+                self.checked["recomputed mask"] += 1
+                path = self._folder(run) / "mask.png"
+                if isinstance(mask, Reason):
+                    yield Finding("differs", f"mask (now no result: {mask})", path, run.run_id)
+                elif change := _change(mask, run, path):
+                    yield Finding("differs", f"mask ({change})", path, run.run_id)
 
     def _read(self, run_ids: list[int]) -> list[Holding]:
         with self._database.read() as connection:
             return holdings.read_holdings(connection, run_ids)
 
-    def _check_run(self, run: Holding) -> list[Finding]:
-        layout = self._database.layout
-        files, findings = [], []
-        if run.original_kept and run.source_sha256:
-            files.append(("original", layout.original(run.source_sha256), run.source_sha256))
-        if run.has_result:
-            folder = result_folder(self._settings, run)
+    def _folder(self, run: Holding) -> Path:
+        """Staff may move a result within the outbox, and it is then checked where it is."""
+        folder = result_folder(self._settings, run)
+        moved = self._strays and self._strays.moved_result(run.run_id)
+        is_moved = moved and fault_of(folder / RESULT_FILE, "") == "missing"
+        return self._settings.outbox / moved.path if moved and is_moved else folder
+
+    def _check_files(self, run: Holding) -> list[Finding]:
+        files = []
+        if self._with_files and run.original_kept and run.source_sha256:
+            original = self._database.layout.original(run.source_sha256)
+            files.append(("original", original, run.source_sha256))
+        if self._with_files and run.has_result:
+            folder = self._folder(run)
             files += [("output", folder / name, sha256) for name, sha256 in run.outputs.items()]
-        if run.status == "done" and run.outputs.get("mask.png", "") != run.mask_sha256:
-            findings.append(Finding("altered", "record of the mask", layout.database, run.run_id))
-        for subject, path, sha256 in files:
-            if fault := fault_of(path, sha256):
-                findings.append(Finding(fault, subject, path, run.run_id))
-        return findings
+        return [
+            Finding(fault, subject, path, run.run_id)
+            for subject, path, sha256 in files
+            if (fault := fault_of(path, sha256))
+        ]
+
+    def _check_record(self, run: Holding) -> list[Finding]:
+        with self._database.read() as connection:
+            parts = integrity.differences_from_history(connection, run.run_id)
+            if holdings.read_holdings(connection, [run.run_id]) == [run] and run.status == "done":
+                try:
+                    document = results.read_document(connection, run.run_id) or {}
+                    parts += results.inconsistent_columns(connection, document)
+                    parts += self._differences_from_file(run, document)
+                except (LookupError, TypeError, ValueError):
+                    parts.append("the result")
+        database = self._database.layout.database
+        return [Finding("altered", f"record of {part}", database, run.run_id) for part in parts]
+
+    def _differences_from_file(self, run: Holding, document: Document) -> list[str]:
+        """The records give the bytes of `result.json`, so the file is read only to say more."""
+        sha256 = run.outputs.get(RESULT_FILE, "")
+        if hashlib.sha256(encode_document(document)).hexdigest() == sha256:
+            return []
+        if self._with_files and run.has_result:
+            with suppress(ValueError):
+                written = json.loads(read_recorded(self._folder(run) / RESULT_FILE, sha256) or b"")
+                return [key for key in written | document if written.get(key) != document.get(key)]
+        return ["the result"]
 
     def _count(self, run: Holding, is_sound: bool) -> None:
         self.checked["run"] += 1
+        if not self._with_files:
+            return
         self.checked["original"] += run.original_kept
         self.checked["output"] += len(run.outputs) if run.has_result else 0
         if is_sound and run.has_result and run.original_kept:
@@ -119,6 +173,16 @@ class Verification:
                 self._sample.append(run)
             elif (place := random.randrange(self._eligible)) < self._sample_size:
                 self._sample[place] = run
+
+
+def _recomputed_mask(
+    workers: Workers, data: bytes, model: bytes, document: Document
+) -> bytes | Reason:
+    try:
+        again = workers.submit(data, read_model(model), Options(**document["settings"])).result()
+    except JobFailedError as error:
+        return error.reason
+    return again.reason if isinstance(again, Refusal) else again.files["mask.png"]
 
 
 def _change(mask_png: bytes, run: Holding, path: Path) -> str | None:

@@ -17,6 +17,11 @@ _OF_ONE_PATH = frozenset(
     {errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.EILSEQ}
     | {errno.ENAMETOOLONG, errno.EEXIST, errno.ENOTEMPTY, errno.EXDEV, errno.EMLINK}
 )
+# NFSv4 answers EINVAL for an id that it cannot map.
+_NO_OWNERS = frozenset({errno.EPERM, errno.EACCES, errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS})
+
+# The key under which `republish` stages its one folder at a time.
+REPUBLISHED = "republished"
 
 Content = bytes | Mapping[str, bytes]
 
@@ -69,6 +74,17 @@ class Destination:
                 os.lstat(name, dir_fd=folder)
             return True
         return False
+
+    def names_in(self, path: str) -> list[str]:
+        """What a published folder holds: nothing if it is missing. A link is refused."""
+        with (
+            self._explained(),
+            self._staging(),
+            suppress(FileNotFoundError),
+            opened_below(self.root, path.split("/")) as folder,
+        ):
+            return os.listdir(folder)  # noqa: PTH208 (pathlib takes no descriptor)
+        return []
 
     def read(self, path: str, size_bytes: int) -> bytes | None:
         """A published file, or None unless it is still a readable file of that size."""
@@ -123,6 +139,21 @@ class Destination:
         ):
             _remove(name, folder)
 
+    def remove_empty_folders(self, path: str) -> None:
+        """Remove each folder above `path` that is empty, since it may be named after a patient."""
+        folders = path.split("/")[:-1]
+        while True:
+            with suppress(FileNotFoundError), opened_below(self.root, folders) as folder:
+                if not folders or os.listdir(folder):  # noqa: PTH208 (as above)
+                    sync_folder(folder)
+                    return
+            if not folders:
+                return
+            name = folders.pop()
+            # The service may just have put a new result there.
+            with suppress(OSError), opened_below(self.root, folders) as parent:
+                os.rmdir(name, dir_fd=parent)
+
     def _write(self, key: str, content: Content, mtime_ns: int | None = None) -> None:
         name = self._prefix + key
         with self._staging() as staging:
@@ -158,9 +189,12 @@ class Destination:
 
     def _share(self, name: str, folder: int) -> None:
         if self._group_id is not None:
-            # On a share that forbids this, its mount options decide who may read.
-            with suppress(PermissionError):
+            try:
                 os.chown(name, -1, self._group_id, dir_fd=folder, follow_symlinks=False)
+            except OSError as error:
+                # On a share that cannot do this, its mount options decide who may read.
+                if error.errno not in _NO_OWNERS:
+                    raise
 
     def _discard(self, key: str) -> None:
         with self._staging() as staging:

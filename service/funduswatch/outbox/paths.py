@@ -8,6 +8,8 @@ from pathlib import PurePosixPath
 
 # File systems allow 255 bytes, and the time, the run and the ending need the rest.
 _NAME_BYTES = 200
+# A deeper path could not be opened in one piece, so its last folders are left out.
+_FOLDERS_BYTES = 2000
 # A byte that is not UTF-8, which a source path spells \xNN, or a character that Windows forbids.
 _FORBIDDEN = re.compile(r'\\x([89a-f][0-9a-f])|[\0-\x1f<>:"\\|?*\udc80-\udcff]')
 # Windows takes these for devices, with any ending.
@@ -24,7 +26,10 @@ def outbox_paths(
     *folders, name = source_path.split("/")
     time = datetime.fromisoformat(received_at).astimezone()
     name = f"{_windows_name(name, _NAME_BYTES)}_{time:%Y%m%d-%H%M%S}_{run_id}"
-    return _numbered("/".join([*(_windows_name(folder, 255) for folder in folders), name]), ending)
+    folders = [_windows_name(folder, 255) for folder in folders]
+    while len("/".join(folders).encode()) > _FOLDERS_BYTES:
+        folders.pop()
+    return _numbered("/".join([*folders, name]), ending)
 
 
 def processed_paths(source_path: str) -> Iterator[str]:

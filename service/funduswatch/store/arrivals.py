@@ -10,10 +10,12 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, selec
 
 from funduswatch.analysis.facts import Refusal
 from funduswatch.analysis.naming import Identity
+from funduswatch.imaging.dicom.facts import DicomFacts
 from funduswatch.reasons import Reason
 from funduswatch.store import changes
 from funduswatch.store.history import record_event
-from funduswatch.store.schema import Priority, Status, forgotten_hashes, names, runs, sightings
+from funduswatch.store.queue import end_attempt
+from funduswatch.store.schema import Priority, Status, names, runs, sightings
 from funduswatch.store.site import read_value
 
 _BATCH = 500
@@ -21,8 +23,9 @@ _SIGNATURES = select(sightings.c.path_key, sightings.c.signature).where(
     sightings.c.path_key.in_(bindparam("keys", expanding=True))
 )
 _LAST = (
-    select(runs, sightings.c.signature)
+    select(runs, sightings.c.signature, names.c.dicom)
     .join_from(sightings, runs, runs.c.id == sightings.c.run_id)
+    .outerjoin(names, names.c.run_id == runs.c.id)
     .where(sightings.c.path_key == bindparam("key"))
 )
 _DUE = (
@@ -32,13 +35,12 @@ _DUE = (
     .order_by(sightings.c.look_at)
     .limit(bindparam("limit"))
 )
-_FORGOTTEN = select(func.count()).where(forgotten_hashes.c.sha256 == bindparam("sha256"))
 _SIGHT = insert(sightings).prefix_with("OR REPLACE")
 _NEW_RUN = insert(runs)
 _NEW_NAMES = insert(names)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name the patient.
 class LastRun:
     """The run of the file that was last seen at a path."""
 
@@ -49,6 +51,8 @@ class LastRun:
     size_bytes: int | None
     received_at: str
     signature: str | None
+    is_staged: bool
+    dicom: DicomFacts | None
 
     @property
     def age_seconds(self) -> float:
@@ -59,6 +63,7 @@ class LastRun:
 class Source:
     path: str
     identity: Identity
+    dicom: DicomFacts | None
     size_bytes: int
     sha256: str | None
     is_kept: bool
@@ -93,6 +98,8 @@ class Sightings:
             row.source_bytes,
             row.received_at,
             row.signature,
+            row.staged_status is not None,
+            DicomFacts(**row.dicom) if row.dicom else None,
         )
 
     def note(
@@ -126,22 +133,19 @@ def _is_in(folder: str) -> ColumnElement[bool]:
     return func.substr(names.c.source_path, 1, len(prefix)) == prefix
 
 
-def is_forgotten(connection: Connection, sha256: str | None) -> bool:
-    return bool(connection.scalar(_FORGOTTEN, {"sha256": sha256}))
-
-
-def open_run(connection: Connection, source: Source, named: bool = True) -> int:
+def open_run(
+    connection: Connection, source: Source, named: bool = True, run_id: int | None = None
+) -> int:
     """A new `waiting` run, which the caller moves on in the same transaction."""
     values = {"status": Status.WAITING, "priority": source.priority, "received_at": source.seen_at}
     values |= {"publish": True, "strikes": 0, "original_kept": False}
-    run_id: int = connection.execute(_NEW_RUN, values).lastrowid
-    changes.change_run(connection, run_id, arrival_id=run_id)
+    run_id = run_id or changes.next_run_id(connection)
+    connection.execute(_NEW_RUN, values | {"id": run_id, "arrival_id": run_id})
     if named:
         raw = os.fsencode(source.path)
         text = raw.decode(errors="backslashreplace")
         spelling = {"source_path": text, "source_raw": None if text.encode() == raw else raw}
         connection.execute(_NEW_NAMES, {"run_id": run_id, **spelling})
-        changes.identify(connection, run_id, source.identity, None)
     record_event(connection, "arrived", run_id=run_id)
     return run_id
 
@@ -162,7 +166,10 @@ def fill_run(
         source_sha256=source.sha256,
         source_bytes=source.size_bytes,
         original_kept=source.is_kept,
+        finished_at=None,
     )
+    if status is not Status.FORGOTTEN:
+        changes.identify(connection, run_id, source.identity, source.dicom)
     changes.change_names(connection, run_id, detail=refusal.detail if refusal else None)
     if status in (Status.SKIPPED, Status.FORGOTTEN):
         changes.end_run(connection, run_id, status, reason)
@@ -173,4 +180,5 @@ def supersede(connection: Connection, last: LastRun, successor_id: int) -> None:
     notice = connection.scalar(select(names.c.notice_path).where(names.c.run_id == last.id))
     changes.change_names(connection, successor_id, notice_path=notice)
     changes.change_names(connection, last.id, notice_path=None)
+    end_attempt(connection, last.id, Status.SUPERSEDED)
     changes.end_run(connection, last.id, Status.SUPERSEDED, last.reason)

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select, update
+from sqlalchemy import Connection, bindparam, func, select, update
 
 from funduswatch.analysis.naming import Identity
 from funduswatch.clock import utc_now
@@ -11,6 +11,9 @@ from funduswatch.imaging.dicom.facts import DicomFacts
 from funduswatch.reasons import Reason
 from funduswatch.store.history import record_event
 from funduswatch.store.schema import Status, names, runs, sightings
+from funduswatch.store.site import read_value
+
+FIRST_RUN_ID = "first_run_id"
 
 _RUN = update(runs).where(runs.c.id == bindparam("key"))
 _NAMES = update(names).where(names.c.run_id == bindparam("key"))
@@ -58,3 +61,9 @@ def end_run(
     values = {"finished_at": utc_now(), "staged_status": None, "not_before": None} | values
     change_run(connection, run_id, status=status, reason=reason, **values)
     record_event(connection, status, run_id=run_id, detail=reason)
+
+
+def next_run_id(connection: Connection) -> int:
+    """An id that no run has had, not even one that was lost with a database that was restored."""
+    last = connection.scalar(select(func.max(runs.c.id))) or 0
+    return int(max(last + 1, read_value(connection, FIRST_RUN_ID) or 0))

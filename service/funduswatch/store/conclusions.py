@@ -8,18 +8,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, insert, select
+from sqlalchemy import Connection, Row, bindparam, delete, select
 
-from funduswatch.analysis.facts import Facts, Refusal
+from funduswatch.analysis.facts import Refusal
 from funduswatch.analysis.naming import Identity
+from funduswatch.analysis.record import RESULT_FILE, Output
 from funduswatch.reasons import Reason
 from funduswatch.store.changes import change_names, change_run, has_status, identify
 from funduswatch.store.history import record_event
 from funduswatch.store.queue import end_attempt
+from funduswatch.store.results import NewResult, read_outputs, write_result
 from funduswatch.store.schema import Status, names, outputs, results, runs
 
-_STAGED = select(runs.c.staged_status, runs.c.reason, runs.c.model_id).where(
-    runs.c.id == bindparam("key"), runs.c.status == Status.RUNNING
+_STAGED = (
+    select(runs.c.staged_status, runs.c.reason, runs.c.model_id, outputs.c.sha256)
+    .outerjoin(outputs, (outputs.c.run_id == runs.c.id) & (outputs.c.name == RESULT_FILE))
+    .where(runs.c.id == bindparam("key"), runs.c.status == Status.RUNNING)
 )
 _DONE = (
     select(runs, names.c.result_dir, names.c.dicom, results.c.facts, results.c.measurements)
@@ -33,29 +37,6 @@ _SAME = (
     .order_by(runs.c.id.desc())
     .limit(3)
 )
-_OUTPUTS = select(outputs).where(outputs.c.run_id == bindparam("key"))
-_NEW_RESULT, _NEW_OUTPUT = insert(results), insert(outputs)
-
-
-@dataclass(frozen=True)
-class Output:
-    sha256: str
-    size_bytes: int
-
-
-@dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name the patient.
-class Finding:
-    """A result, as it is recorded."""
-
-    facts: Facts
-    identity: Identity
-    outputs: Mapping[str, Output]
-    model_id: int
-    recipe: str
-    finished_at: str
-    reused_run_id: int | None = None
-    baseline_run_id: int | None = None
-    baseline_dice: float | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,43 +52,18 @@ class Earlier:
 
 
 def stage_result(
-    connection: Connection, run_id: int, finding: Finding, result_dir: str | None
+    connection: Connection, run_id: int, result: NewResult, result_dir: str | None
 ) -> None:
-    facts = finding.facts
-    plain = facts.to_dict()
-    del plain["dicom"]
-    end_attempt(connection, run_id, Status.DONE, at=finding.finished_at)
-    identify(connection, run_id, finding.identity, facts.dicom)
-    change_names(connection, run_id, result_dir=result_dir, notice_path=None, detail=None)
-    change_run(
-        connection,
-        run_id,
-        staged_status=Status.DONE,
-        model_id=finding.model_id,
-        recipe=finding.recipe,
-        mask_sha256=facts.outputs["mask.png"],
-        camera=facts.camera,
-        flags=",".join(facts.quality.flags),
-        finished_at=finding.finished_at,
-    )
-    result = {
-        "run_id": run_id,
-        "reused_run_id": finding.reused_run_id,
-        "baseline_run_id": finding.baseline_run_id,
-        "baseline_dice": finding.baseline_dice,
-        "measurements": plain.pop("measurements"),
-    }
-    connection.execute(_NEW_RESULT, result | {"facts": plain})
-    connection.execute(
-        _NEW_OUTPUT,
-        [{"run_id": run_id, "name": name, **vars(each)} for name, each in finding.outputs.items()],
-    )
+    end_attempt(connection, run_id, Status.DONE, at=result.document["finished_at"])
+    write_result(connection, result, result_dir)
+    change_run(connection, run_id, staged_status=Status.DONE)
 
 
 def note_refusal(connection: Connection, run_id: int, refusal: Refusal, identity: Identity) -> None:
     """Record a worker's verdict. The run is still `running` afterwards."""
     end_attempt(connection, run_id, refusal.reason)
-    identify(connection, run_id, identity, refusal.dicom)
+    if refusal.dicom:
+        identify(connection, run_id, identity, refusal.dicom)
     change_names(connection, run_id, detail=refusal.detail)
     change_run(connection, run_id, reason=refusal.reason)
 
@@ -123,7 +79,12 @@ def commit_staged(connection: Connection, run_id: int) -> Status | None:
         return None
     change_run(connection, run_id, status=row.staged_status, staged_status=None)
     record_event(
-        connection, row.staged_status, run_id=run_id, model_id=row.model_id, detail=row.reason
+        connection,
+        row.staged_status,
+        run_id=run_id,
+        model_id=row.model_id,
+        detail=row.reason,
+        result_sha256=row.sha256,
     )
     return Status(row.staged_status)
 
@@ -159,11 +120,10 @@ def baseline(connection: Connection, arrival_id: int, model_id: int) -> Earlier 
 
 
 def _earlier(connection: Connection, row: Row[Any]) -> Earlier:
-    files = connection.execute(_OUTPUTS, {"key": row.id})
     return Earlier(
         row.id,
         row.model_id,
         row.result_dir,
-        {each.name: Output(each.sha256, each.size_bytes) for each in files},
+        read_outputs(connection, row.id),
         row.facts | {"measurements": row.measurements, "dicom": row.dicom},
     )

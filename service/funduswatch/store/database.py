@@ -14,6 +14,7 @@ from sqlalchemy.exc import DatabaseError
 from funduswatch.errors import PassingError, RefusedError
 from funduswatch.logs import name_exception
 from funduswatch.store import upgrade
+from funduswatch.store.history import operator, record_event
 from funduswatch.store.layout import Layout
 
 BUSY_SECONDS = 30
@@ -24,11 +25,15 @@ class StoreUnavailableError(PassingError):
     """The database is locked, full or out of reach."""
 
 
+class DatabaseLostError(RefusedError):
+    """The database is missing, empty or damaged."""
+
+
 class Database:
     """The database of one state folder. Threads may share it.
 
-    `read` never changes the folder. `write` needs an existing database, and `create` makes one if
-    there is none; both bring its schema up to date.
+    `read` never changes the folder. `write` needs an existing database, and `create` makes one in
+    a folder that has never had one; both bring its schema up to date.
     """
 
     def __init__(self, state: Path, access: Literal["read", "write", "create"] = "write") -> None:
@@ -36,13 +41,12 @@ class Database:
         self._writable = access != "read"
         # SQLite's own wait for the lock is a sleep and retry, which is slow and unfair to threads.
         self._writer = threading.Lock()
-        if access == "create":
+        self._may_create = access == "create" and not self.layout.has_been_used
+        # Looked at before SQLite opens it, which would delete the log of an empty database.
+        if self._may_create:
             self._create()
-        elif not self.layout.database.exists():
-            raise RefusedError(
-                f"There is no database in {state}. Check --root or --config, "
-                "or start the service once."
-            )
+        elif not self.layout.has_database:
+            raise self._no_records()
         self.engine = create_engine(
             "sqlite://",
             creator=lambda: self._connect(self._writable),
@@ -119,8 +123,9 @@ class Database:
                     f"({name_exception(error)}). Check the free space and the permissions."
                 ) from error
             if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-                raise RefusedError(
-                    f"{self.layout.database} is damaged. Restore it from a backup."
+                raise DatabaseLostError(
+                    f"{self.layout.database} is damaged. Move the state folder away, and restore "
+                    "the latest backup with `funduswatch restore BACKUP`."
                 ) from error
             raise
 
@@ -128,6 +133,8 @@ class Database:
         with self.read() as connection:
             if upgrade.is_current(connection):
                 return
+            if upgrade.read_revision(connection) is None and not self._may_create:
+                raise self._no_records()
         if not self._writable:
             raise RefusedError(
                 "The database is from an earlier release. Start the service once to upgrade it."
@@ -135,3 +142,24 @@ class Database:
         with self.write() as connection:
             if not upgrade.is_current(connection):
                 upgrade.migrate(connection, self.layout)
+
+    def _no_records(self) -> DatabaseLostError:
+        state = self.layout.state
+        if not self.layout.has_been_used:
+            return DatabaseLostError(
+                f"There is no database in {state}. Check --root or --config, "
+                "or start the service once."
+            )
+        return DatabaseLostError(
+            f"The database in {state} is missing or empty, but the folder has been in use. "
+            "Starting afresh would lose every record and take erased files in again. "
+            "Restore the latest backup with `funduswatch restore BACKUP`. If there is none, "
+            "move the state folder away to start a new site."
+        )
+
+
+def record_if_allowed(state: Path, kind: str, detail: str) -> None:
+    """Add an operator's reading of the records to the history, unless the account may only read."""
+    if os.access(Layout(state).database, os.W_OK):
+        with Database(state) as database, database.write() as connection:
+            record_event(connection, kind, actor=operator(), detail=detail)

@@ -12,6 +12,7 @@ from enum import StrEnum
 from sqlalchemy import Connection
 
 from funduswatch.clock import to_timestamp
+from funduswatch.store.clock_jumps import Jump, gained_since
 from funduswatch.store.database import BUSY_SECONDS, Database, StoreUnavailableError
 from funduswatch.store.history import record_event
 from funduswatch.store.site import read_value, write_value
@@ -38,14 +39,21 @@ _STILL_THERE = {
 
 def with_relatives(connection: Connection, run_ids: Iterable[int]) -> list[int]:
     """The runs, the other runs of their arrivals, and their unfinished copies. None forgotten."""
-    # An unfinished copy was never read, so it has no patient: only its path ties it to the file.
+    # A copy that was cut short before its header has no patient. Only the next run at its path
+    # ties it to a file.
     query = f"""
-        SELECT id FROM runs WHERE status != 'forgotten'
-            AND arrival_id IN (SELECT arrival_id FROM runs WHERE id {_AMONG})
+        WITH arrivals AS (SELECT arrival_id FROM runs WHERE id {_AMONG})
+        SELECT id FROM runs WHERE status != 'forgotten' AND arrival_id IN arrivals
         UNION
         SELECT r.id FROM runs r CROSS JOIN names n ON n.run_id = r.id
         WHERE r.status = 'superseded' AND n.patient_id IS NULL
             AND n.source_path IN (SELECT source_path FROM names WHERE run_id {_AMONG})
+            AND (
+                SELECT later.id FROM names l CROSS JOIN runs later ON later.id = l.run_id
+                WHERE l.run_id > r.id AND l.source_path = n.source_path
+                    AND later.status != 'superseded'
+                ORDER BY l.run_id LIMIT 1
+            ) IN arrivals
         ORDER BY 1
     """
     return list(connection.exec_driver_sql(query, _ids(run_ids)).scalars())
@@ -69,21 +77,36 @@ def needed_by_others(connection: Connection, run_ids: Sequence[int]) -> set[str]
 
 
 def expired(
-    connection: Connection, part: Part, before: datetime, after_run: int = 0, limit: int = -1
+    connection: Connection,
+    part: Part,
+    before: datetime,
+    jumps: list[Jump] | None = None,
+    among: Sequence[int] | None = None,
 ) -> list[int]:
-    """Runs that ended before that time and still have the part, lowest id first."""
-    query = f"""
-        SELECT id FROM runs NOT INDEXED
-        WHERE id > ? AND finished_at < ? AND {_STILL_THERE[part]}
-            AND status NOT IN ('waiting', 'queued', 'running', 'forgotten')
-        ORDER BY id LIMIT ?
+    """Runs that ended before that time and still have the part, lowest id first.
+
+    With `jumps`, the time that the clock has gained since a run ended is not counted.
     """
-    found = connection.exec_driver_sql(query, (after_run, to_timestamp(before), limit))
-    return list(found.scalars())
+    ending = "(SELECT max(id) FROM events WHERE run_id = r.id AND kind = r.status)"
+    query = f"""
+        SELECT id, finished_at, {ending if jumps else "0"} FROM runs r NOT INDEXED
+        WHERE finished_at < :before AND {_STILL_THERE[part]} AND {f"id {_AMONG}" if among else "1"}
+            AND status NOT IN ('waiting', 'queued', 'running', 'forgotten')
+        ORDER BY id
+    """
+    found = connection.exec_driver_sql(query, {"before": to_timestamp(before), **_ids(among or ())})
+    return [
+        run_id
+        for run_id, finished_at, event_id in found
+        if not jumps
+        or datetime.fromisoformat(finished_at) + gained_since(jumps, event_id or 0) < before
+    ]
 
 
 def forget_runs(connection: Connection, run_ids: Sequence[int], actor: str, why: str) -> None:
     """Keep only that each file came, when, from which camera, and its hashes."""
+    if not run_ids:
+        return
     ids = _ids(run_ids)
     for table in ("names", "results", "outputs"):
         connection.exec_driver_sql(f"DELETE FROM {table} WHERE run_id {_AMONG}", ids)
@@ -99,29 +122,23 @@ def forget_runs(connection: Connection, run_ids: Sequence[int], actor: str, why:
     _record(connection, "forgotten", run_ids, actor, why)
 
 
-def bar_return(connection: Connection, run_ids: Sequence[int]) -> None:
-    """Refuse these forgotten runs' bytes under any name, unless they are also somebody else's."""
-    query = f"""
-        INSERT OR IGNORE INTO forgotten_hashes
-        SELECT source_sha256 FROM runs gone
-        WHERE id {_AMONG} AND source_sha256 IS NOT NULL AND source_bytes > 0 AND NOT EXISTS (
-            SELECT 1 FROM runs WHERE source_sha256 = gone.source_sha256 AND status != 'forgotten'
-        )
-    """
+def mark_results_gone(connection: Connection, run_ids: Sequence[int]) -> None:
+    query = "INSERT OR IGNORE INTO expired_results SELECT value FROM json_each(:ids)"
     connection.exec_driver_sql(query, _ids(run_ids))
 
 
-def expire_results(connection: Connection, run_ids: Sequence[int], actor: str) -> None:
-    query = "INSERT INTO expired_results SELECT value FROM json_each(:ids)"
-    connection.exec_driver_sql(query, _ids(run_ids))
-    _record(connection, "result_expired", run_ids, actor)
-
-
-def expire_originals(connection: Connection, run_ids: Sequence[int], actor: str) -> None:
-    connection.exec_driver_sql(
-        f"UPDATE runs SET original_kept = 0 WHERE id {_AMONG}", _ids(run_ids)
-    )
-    _record(connection, "original_expired", run_ids, actor)
+def expire(connection: Connection, part: Part, run_ids: Sequence[int], actor: str) -> None:
+    """Record that retention has removed a part of these runs."""
+    match part:
+        case Part.IDENTITY:
+            forget_runs(connection, run_ids, actor, "retention")
+        case Part.RESULT:
+            mark_results_gone(connection, run_ids)
+            _record(connection, "result_expired", run_ids, actor)
+        case Part.ORIGINAL:
+            query = f"UPDATE runs SET original_kept = 0 WHERE id {_AMONG}"
+            connection.exec_driver_sql(query, _ids(run_ids))
+            _record(connection, "original_expired", run_ids, actor)
 
 
 def scrub(database: Database) -> None:

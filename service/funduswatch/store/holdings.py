@@ -1,12 +1,16 @@
-"""The files that the records say exist, and the database's own soundness."""
+"""The files that the records say exist."""
 
 import json
+from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
-_GUARDED_TABLES = ("activations", "events", "models")
+from funduswatch.store.database import Database
+from funduswatch.store.filters import RunFilter, matching_ids
+
+_BATCH_RUNS = 200
 
 
 @dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name a patient.
@@ -22,6 +26,9 @@ class Holding:
     mask_sha256: str | None
     result_dir: str | None
     notice_path: str | None
+    patient_id: str | None
+    processed_path: str | None
+    size_bytes: int | None
     has_private_result: bool
     """The result lies in the state folder, because `reprocess` did not publish it."""
     outputs: dict[str, str] = field(default_factory=dict)
@@ -38,6 +45,7 @@ def read_holdings(connection: Connection, run_ids: Sequence[int]) -> list[Holdin
                r.mask_sha256,
                CASE WHEN e.run_id IS NULL THEN n.result_dir END,
                CASE WHEN e.run_id IS NULL THEN n.notice_path END,
+               n.patient_id, n.processed_path, r.source_bytes,
                e.run_id IS NULL AND NOT r.publish AND r.status = 'done',
                (SELECT json_group_object(name, sha256) FROM outputs WHERE run_id = r.id)
         FROM runs r
@@ -67,15 +75,30 @@ def private_results(connection: Connection) -> Iterator[Holding]:
         yield from (run for run in read_holdings(connection, run_ids) if run.has_private_result)
 
 
-def database_faults(connection: Connection) -> Iterator[str]:
-    """What SQLite finds wrong, and signs that the history has been tampered with."""
-    ask = connection.exec_driver_sql
-    yield from (line for line in ask("PRAGMA integrity_check(20)").scalars() if line != "ok")
-    for table in sorted(set(ask("PRAGMA foreign_key_check").scalars())):
-        yield f"rows of {table} refer to records that are gone"
-    triggers = set(ask("SELECT name FROM sqlite_master WHERE type = 'trigger'").scalars())
-    for table in _GUARDED_TABLES:
-        if not {f"{table}_no_update", f"{table}_no_delete"} <= triggers:
-            yield f"{table} is no longer append-only"
-    if gaps := ask("SELECT max(id) - count(*) FROM events").scalar():
-        yield f"{gaps} events are missing from the history"
+def matching_holdings(database: Database, wanted: RunFilter) -> Iterator[list[Holding]]:
+    """Batches, each read in a short transaction, so that a long job lets the log be emptied."""
+    with database.read() as connection:
+        run_ids = array("q", matching_ids(connection, wanted))
+    for start in range(0, len(run_ids), _BATCH_RUNS):
+        with database.read() as connection:
+            batch = read_holdings(connection, run_ids[start : start + _BATCH_RUNS].tolist())
+        yield batch
+
+
+def outbox_paths(connection: Connection, staged_too: bool) -> Iterator[str]:
+    """The path of each result and notice that should be in the outbox, or be on its way there."""
+    query = """
+        SELECT coalesce(result_dir, notice_path) AS path FROM names
+        WHERE path IS NOT NULL AND run_id NOT IN expired_results
+            AND (? OR run_id NOT IN (SELECT id FROM runs WHERE staged_status IS NOT NULL))
+    """
+    yield from connection.exec_driver_sql(query, (staged_too,)).scalars()
+
+
+def is_own_output(connection: Connection, sha256: str) -> bool:
+    """Whether these bytes are a file of some recorded result."""
+    query = """
+        SELECT 1 FROM outputs INDEXED BY outputs_by_hash
+        WHERE substr(sha256, 1, 8) = substr(?1, 1, 8) AND sha256 = ?1 AND name != 'result.json'
+    """
+    return connection.exec_driver_sql(query, (sha256,)).first() is not None

@@ -16,6 +16,15 @@ class Layout:
         return self.state / "funduswatch.db"
 
     @property
+    def has_database(self) -> bool:
+        return self.database.exists() and self.database.stat().st_size > 0
+
+    @property
+    def has_been_used(self) -> bool:
+        """Whether files are here that only a site with a database stores."""
+        return (self.state / "models").exists() or (self.state / "originals").exists()
+
+    @property
     def lock(self) -> Path:
         return self.state / "serve.lock"
 
@@ -28,6 +37,11 @@ class Layout:
     def scratch(self) -> Path:
         """Originals on their way in or out. The service empties it when it starts."""
         return self.state / "scratch"
+
+    @property
+    def captures(self) -> Path:
+        """Copies of files that have just been written, until the database has them."""
+        return self.state / "captures"
 
     @property
     def results(self) -> Path:

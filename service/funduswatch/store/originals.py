@@ -14,12 +14,11 @@ from pathlib import Path
 
 from sqlalchemy import Connection, bindparam, select
 
-from funduswatch.durable import sync_folder
+from funduswatch.durable import create_file, opened, sync_folder
 from funduswatch.store.database import Database, StoreUnavailableError
 from funduswatch.store.layout import Layout
 from funduswatch.store.schema import runs
 
-_COMPARED_BYTES = 1 << 18
 _NEEDED = (
     select(runs.c.id)
     .where(runs.c.source_sha256 == bindparam("sha256"), runs.c.original_kept)
@@ -45,15 +44,22 @@ class Copy:
 @contextmanager
 def copied(layout: Layout, chunks: Iterable[bytes]) -> Iterator[Copy]:
     """A synced copy in the scratch folder, which is deleted unless it is given to `keep`."""
-    path, digest = _scratch_path(layout, "copy"), hashlib.sha256()
+    path = _scratch_path(layout, "copy")
     try:
-        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            for chunk in chunks:
-                digest.update(chunk)
-                file.write(chunk)
-            file.flush()
-            os.fsync(file)
-        yield Copy(path, digest.hexdigest())
+        yield Copy(path, create_file(path, chunks))
+    finally:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def linked(layout: Layout, file: Path, sha256: str) -> Iterator[Copy]:
+    """Like `copied`, for a file that is on the state's disk already. That file stays."""
+    path = _scratch_path(layout, "copy")
+    try:
+        os.link(file, path)
+        with opened(path, os.O_RDONLY) as descriptor:
+            os.fsync(descriptor)
+        yield Copy(path, sha256)
     finally:
         path.unlink(missing_ok=True)
 
@@ -64,20 +70,6 @@ def keep(layout: Layout, copy: Copy) -> None:
     layout.make_folder(target.parent)
     copy.path.replace(target)
     sync_folder(target.parent)
-
-
-def continues(layout: Layout, sha256: str, copy: Copy) -> bool:
-    """Whether a stored original could be this copy half written, rather than another file.
-
-    Zeros may be unwritten space, and a writer may go back to fill in a few bytes of its header.
-    """
-    try:
-        with layout.original(sha256).open("rb") as old, copy.path.open("rb") as new:
-            pairs = zip(old.read(_COMPARED_BYTES), new.read(_COMPARED_BYTES), strict=False)
-            agreeing = [before == after for before, after in pairs if before]
-    except FileNotFoundError:
-        return True
-    return sum(agreeing) >= 0.9 * len(agreeing)
 
 
 @contextmanager

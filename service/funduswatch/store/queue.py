@@ -94,7 +94,7 @@ def claim(connection: Connection, run_id: int) -> Job | None:
     if row is None or row.status != Status.QUEUED:
         return None
     change_run(connection, run_id, status=Status.RUNNING, not_before=None)
-    tried = [dict(each) for each in connection.execute(_ATTEMPTS, {"key": run_id}).mappings()]
+    tried = read_attempts(connection, run_id)
     if row.reason is None and row.staged_status is None:
         tried.append({"number": len(tried) + 1, "started_at": utc_now()})
         connection.execute(_NEW_ATTEMPT, {"run_id": run_id, **tried[-1]})
@@ -115,6 +115,10 @@ def claim(connection: Connection, run_id: int) -> Job | None:
         notice_path=row.notice_path,
         attempts=tuple(tried),
     )
+
+
+def read_attempts(connection: Connection, run_id: int) -> list[dict[str, Any]]:
+    return [dict(each) for each in connection.execute(_ATTEMPTS, {"key": run_id}).mappings()]
 
 
 def end_attempt(

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from sqlalchemy import Connection, Row, bindparam, func, insert, select
 
 from funduswatch.reasons import Reason
-from funduswatch.store.changes import change_run, end_run
+from funduswatch.store.changes import change_run, end_run, next_run_id
 from funduswatch.store.filters import RunFilter, matching_ids
 from funduswatch.store.history import record_event
 from funduswatch.store.schema import UNFINISHED, Priority, Status, names, results, runs
@@ -65,17 +65,25 @@ def enqueue(
     first = earlier[0]
     if first.status != Status.DONE or not first.original_kept:
         return "no_original"
-    values = {name: getattr(first, name) for name in _INHERITED}
-    values |= {"status": Status.QUEUED, "priority": Priority.REPROCESS, "model_id": model_id}
-    values |= {"publish": publish, "strikes": 0, "original_kept": True}
-    run_id = connection.execute(_NEW_RUN, values).lastrowid
-    named = connection.execute(_NAMES, {"key": first.id}).mappings().one()
-    connection.execute(_NEW_NAMES, {**named, "run_id": run_id, "result_dir": None})
+    run_id = add_run(connection, first.id, model_id, publish)
     detail = "publish" if publish else None
     record_event(
         connection, "reprocess_queued", actor=actor, run_id=run_id, model_id=model_id, detail=detail
     )
     return "queued"
+
+
+def add_run(connection: Connection, like_run_id: int, model_id: int, publish: bool) -> int:
+    """Queue one more run of the arrival that `like_run_id` belongs to, and return its id."""
+    like = connection.execute(select(runs).where(runs.c.id == like_run_id)).one()
+    run_id = next_run_id(connection)
+    values = {name: getattr(like, name) for name in _INHERITED}
+    values |= {"status": Status.QUEUED, "priority": Priority.REPROCESS, "model_id": model_id}
+    values |= {"id": run_id, "publish": publish, "strikes": 0, "original_kept": True}
+    connection.execute(_NEW_RUN, values)
+    named = connection.execute(_NAMES, {"key": like_run_id}).mappings().one()
+    connection.execute(_NEW_NAMES, {**named, "run_id": run_id, "result_dir": None})
+    return run_id
 
 
 def cancel(connection: Connection, arrival_id: int, model_id: int, actor: str) -> int:

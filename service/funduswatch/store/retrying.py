@@ -3,7 +3,9 @@
 from sqlalchemy import Connection, select
 
 from funduswatch.clock import utc_now
+from funduswatch.reasons import Reason
 from funduswatch.store.changes import change_names, change_run, look_again
+from funduswatch.store.erased_files import lift_bar
 from funduswatch.store.history import record_event
 from funduswatch.store.layout import Layout
 from funduswatch.store.originals import read_verified
@@ -21,6 +23,8 @@ def retry(connection: Connection, layout: Layout, run_id: int, actor: str) -> bo
     if run.status not in RETRIABLE:
         return False
     sha256 = run.source_sha256
+    if run.reason == Reason.ERASED_BEFORE:
+        lift_bar(connection, sha256)
     if run.original_kept and read_verified(layout.original(sha256), sha256) is not None:
         status = Status.QUEUED
     elif look_again(connection, run_id, utc_now()):

@@ -84,6 +84,8 @@ names = Table(
     Column("dicom", _Json),
     # The particulars of the reason, which can quote a file's header.
     Column("detail", Text),
+    # Where the original was moved to, below the processed folder.
+    Column("processed_path", Text),
 )
 
 # What a finished run found out. `facts` is the rest of `result.json`, without any identifier.
@@ -132,6 +134,8 @@ events = Table(
     Column("run_id", Integer),
     Column("model_id", Integer),
     Column("detail", Text),
+    Column("result_sha256", Text),
+    Column("hash", Text),
 )
 
 models = Table(
@@ -169,7 +173,17 @@ sightings = Table(
 )
 
 # Bytes that were erased on request, and are not taken in again under any name.
-forgotten_hashes = Table("forgotten_hashes", metadata, Column("sha256", Text, primary_key=True))
+forgotten_hashes = Table(
+    "forgotten_hashes",
+    metadata,
+    Column("sha256", Text, primary_key=True),
+    # If a whole patient was erased: 12 bits of a hash of the id, too few to name anybody by.
+    # Empty if only the file was erased, and null if that is not known.
+    Column("patient_check", Text),
+)
+
+# Runs whose result or notice is no longer in the outbox, by retention or for want of an original.
+expired_results = Table("expired_results", metadata, Column("run_id", Integer, primary_key=True))
 
 # Small JSON values by key: the salt, the daemon's health, and where each folder was last seen.
 site = Table(

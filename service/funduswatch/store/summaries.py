@@ -75,6 +75,12 @@ def count_failed(connection: Connection, since: datetime) -> int:
     return int(connection.exec_driver_sql(query, (to_timestamp(since),)).scalar_one())
 
 
+def count_removed(connection: Connection, since: datetime) -> int:
+    """Files that were seen, and went before they could be copied."""
+    query = "SELECT count(*) FROM runs WHERE status = 'skipped' AND received_at >= ? AND reason = ?"
+    return int(connection.exec_driver_sql(query, (to_timestamp(since), "removed")).scalar_one())
+
+
 def latest_gone_wrong(connection: Connection, since: datetime, limit: int) -> list[Record]:
     query = f"""
         SELECT id AS run_id, status, reason, finished_at {_GONE_WRONG}

@@ -1,0 +1,43 @@
+"""Names the exact code and libraries that make a result."""
+
+import functools
+import hashlib
+from pathlib import Path
+
+VERSION = "0.2.0"
+
+_LIBRARIES = (
+    "highdicom",
+    "imagecodecs",
+    "isal",
+    "numba",
+    "numpy",
+    "opencv-python-headless",
+    "pillow",
+    "pydicom",
+    "simplejpeg",
+    "tifffile",
+)
+
+
+def hash_sources(package: Path) -> str:
+    """Twelve hex digits for the Python files of a package, equal in a checkout and its wheel."""
+    digest = hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        if not (name := path.relative_to(package).as_posix()).startswith("_packaged/"):
+            digest.update(name.encode() + hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()[:12]
+
+
+# Computed as the code is loaded, because the files can be replaced while a service runs.
+BUILD = f"{VERSION}+{hash_sources(Path(__file__).parent)}"
+
+
+@functools.cache
+def software_versions() -> dict[str, str]:
+    """The version of everything that can change a result's bytes, by name."""
+    import importlib.metadata
+    import platform
+
+    versions = {"funduswatch": BUILD, "python": platform.python_version()}
+    return versions | {name: importlib.metadata.version(name) for name in _LIBRARIES}
