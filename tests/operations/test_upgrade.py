@@ -1,12 +1,10 @@
 """A site that the released program has filled, opened by today's."""
 
-import io
 import json
 import shutil
 import sqlite3
 from contextlib import closing
 
-import pydicom
 import pytest
 
 from funduswatch.clock import utc_now
@@ -35,13 +33,13 @@ def released(tmp_path_factory, retina, pytestconfig):
     def run(*words):
         return run_released(source, clinic, *words)
 
-    damaged = pydicom.dcmread(io.BytesIO(sample_dicom(photograph(retina), "P300", "Damaged^Dora")))
-    damaged.file_meta.TransferSyntaxUID = pydicom.uid.JPEGBaseline8Bit
-    damaged.PixelData = pydicom.encaps.encapsulate([b"\xff\xd8\xff no picture \xff\xd9"])
-    damaged.save_as(file := io.BytesIO())
+    clinic.drop("failed.dcm", sample_dicom(photograph(retina), "P300", "Failed^Fay"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FUNDUSWATCH_JOB_SECONDS", "0.001")
+        patch.setenv("FUNDUSWATCH_MAX_ATTEMPTS", "1")
+        run("serve", "--once")
     files = arrivals(retina) | {
         "IMG0001.dcm": sample_dicom(photograph(retina, 420), "P200", "Babbage^Charles"),
-        "damaged.dcm": file.getvalue(),
         "half.jpg": encode_jpeg(photograph(retina, 412))[:9000],
         "P400_erased.jpg": encode_jpeg(photograph(retina, 416)),
         "P500_old.jpg": encode_jpeg(photograph(retina, 424)),
@@ -110,11 +108,11 @@ def test_its_backup_restores_and_its_results_are_rebuilt_with_the_same_masks(cli
 
 
 def test_its_patients_can_be_forgotten_wherever_it_left_their_files(clinic):
-    assert clinic.sql("SELECT patient_id FROM audit WHERE source_path = 'damaged.dcm'") == [(None,)]
-    assert "damaged.dcm" in clinic.run("forget", "--patient", "P300", "--yes")
+    assert clinic.sql("SELECT patient_id FROM audit WHERE source_path = 'failed.dcm'") == [(None,)]
+    assert "failed.dcm" in clinic.run("forget", "--patient", "P300", "--yes")
     report = clinic.run("forget", "--patient", "P600", "--yes")
     assert "processed/IMG0001-2.dcm" in report
     assert "processed/IMG0001.dcm" not in report
-    for name in ("Damaged^Dora", "Somerville"):
+    for name in ("Failed^Fay", "Somerville"):
         assert traces(clinic.root / "state", name) + traces(clinic.root / "outbox", name) == []
     clinic.run("verify")
