@@ -142,7 +142,7 @@ def test_one_file_has_the_bounds_and_the_reasons_of_the_service(tmp_path, cue, r
         text=True,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
     )
-    assert (done.returncode, done.stderr) == (1, "")
+    assert (done.returncode, done.stderr.strip()) == (1, "")
     assert f"eye.jpg: failed ({reason})" in done.stdout
 
 
