@@ -1,5 +1,6 @@
 import io
 import random
+import struct
 import tracemalloc
 import zlib
 
@@ -54,6 +55,16 @@ def test_a_patient_id_is_whole_or_absent_wherever_the_file_ends(tail):
         facts = read_facts(io.BytesIO(data[:cut] + tail))
         assert facts is None or facts.patient_id == "TEST-0001"
         assert facts or cut < end + 12
+
+
+@pytest.mark.parametrize(
+    "table", [(3, 64, 2**31 - 1, 70), (3, 64, 70, 2**31 - 1), (15, 64, 66, 68)]
+)
+def test_a_wrong_table_of_run_lengths_never_reaches_the_decoder(table):
+    frame = struct.pack("<4I48x", *table) + b"\x81\x50" * 1500
+    with pytest.raises(ImageRefusedError) as caught:
+        decode_image(compressed_dicom(RGB, frame, uid.RLELossless, "RGB"))
+    assert caught.value.reason is Reason.DAMAGED
 
 
 def test_what_is_not_dicom_has_no_facts():

@@ -1,6 +1,7 @@
 """Read a DICOM file's picture. Compressed frames go to the readers of their own formats."""
 
 import io
+import struct
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +29,7 @@ from funduswatch.reasons import Reason
 _YBR = ("YBR_FULL", "YBR_FULL_422")
 _COLOURS = ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR", "RGB", "YBR_ICT", "YBR_RCT", *_YBR)
 _MAX_ASPECT_RATIO = 4
+_RLE_HEADER = struct.Struct("<16I")
 
 
 def read(data: bytes) -> Raster:
@@ -161,7 +163,13 @@ def _read_native(dataset: Dataset) -> Raster:
 def _read_run_lengths(dataset: Dataset) -> Raster:
     """pydicom's own decoder is written in Python, and takes seconds for a photograph."""
     dtype = np.dtype(f"u{dataset.BitsAllocated // 8}")
-    planes = np.frombuffer(imagecodecs.dicomrle_decode(_only_frame(dataset), dtype), dtype)
+    frame = _only_frame(dataset)
+    # The decoder follows the frame's own table unchecked, and a wrong offset crashes it.
+    count, *offsets = _RLE_HEADER.unpack_from(frame)
+    bounds = [_RLE_HEADER.size - 1, *offsets[:count], len(frame)]
+    if count != dataset.SamplesPerPixel * dtype.itemsize or bounds != sorted(set(bounds)):
+        raise ValueError("the table of segments is wrong")
+    planes = np.frombuffer(imagecodecs.dicomrle_decode(frame, dtype), dtype)
     # Some encoders pad each plane to an even length.
     planes = planes.reshape(dataset.SamplesPerPixel, -1)[:, : dataset.Rows * dataset.Columns]
     samples = cv2.merge(list(planes.reshape(-1, dataset.Rows, dataset.Columns)))
