@@ -155,7 +155,7 @@ def _circles(border: NDArray[Any], brightness: NDArray[Any]) -> list[_Rectangle]
         return []
     # The ends of one stretched field also fit two circles. It has no notch, and is not so flat.
     short, long = sorted(cv2.minAreaRect(border)[1])
-    is_strip = long > 1.8 * short and short < 1.7 * radii[found].min()
+    is_strip = long > 1.8 * short and short < 1.78 * radii[found].min()
     if not (is_strip or _has_notch(points, is_sharp, distances[found], radii[found].max())):
         return []
     return [
