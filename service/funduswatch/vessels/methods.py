@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from funduswatch.errors import ModelError
 from funduswatch.forest.model import Model, first_fault
 from funduswatch.vessels.cascade.method import Cascade
+from funduswatch.vessels.field import Field
 from funduswatch.vessels.gabor import Gabor
 from funduswatch.vessels.icf import Icf
 from funduswatch.vessels.view import View
@@ -18,11 +19,11 @@ from funduswatch.vessels.view import View
 class Segmenter(Protocol):
     """A method with its fitted arrays."""
 
-    def working_diameter_px(self, field_diameter_px: float) -> float:
-        """The diameter to which a field of this size is resized."""
+    def working_diameter_px(self, rgb: NDArray[np.uint8], field: Field) -> float:
+        """Return the diameter to resize the field of an (H, W, 3) photograph to."""
 
     def probability(self, view: View) -> NDArray[np.uint8]:
-        """The chance that each pixel of the view is vessel, 0..255."""
+        """Return the (H, W) probability of vessel, 0..255, for a view."""
 
 
 METHODS: dict[str, Any] = {"cascade": Cascade, "icf": Icf, "gabor": Gabor}

@@ -10,6 +10,7 @@ from pydantic import Field
 from funduswatch.forest.model import Arrays, Record
 from funduswatch.forest.trees import Trees
 from funduswatch.forest.walk import Lookup, Walk
+from funduswatch.vessels.field import Field as FieldOfView
 from funduswatch.vessels.view import View
 
 FOREST = "forest"
@@ -63,7 +64,8 @@ class RandomForestMethod(ABC, Generic[Parameters]):
         """Post-process an (H, W) probability, 0..255."""
         return probability
 
-    def working_diameter_px(self, field_diameter_px: float) -> float:
+    def working_diameter_px(self, rgb: NDArray[np.uint8], field: FieldOfView) -> float:
+        """Return the model's one diameter, whatever the photograph."""
         return self._parameters.diameter_px
 
     def probability(self, view: View) -> NDArray[np.uint8]:

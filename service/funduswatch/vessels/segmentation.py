@@ -48,7 +48,7 @@ def segment_pixels(rgb: NDArray[np.uint8], field: Field, model: Model) -> Segmen
     """Segment an (H, W, 3) photograph. A grey one has the same value in all three channels."""
     keep_freed_memory()
     segmenter = prepare(model)
-    view = make_view(rgb, field, segmenter.working_diameter_px(field.diameter_px))
+    view = make_view(rgb, field, segmenter.working_diameter_px(rgb, field))
     return Segmentation(field, model, segmenter.probability(view))
 
 

@@ -61,10 +61,11 @@ class Stack:
         return np.asarray(self.planes[Channel.SCORE])
 
 
-def make_stack(view: View, sharpening: float) -> Stack:
+def make_stack(view: View, sharpening: float, native_diameter: bool = False) -> Stack:
     """Compute the feature planes of a view. The score map starts at 0.
 
-    `sharpening`, 0..1, is the share of broad shading to remove from the green contrast.
+    `sharpening`, 0..1, is the share of broad shading to remove from the green contrast. With
+    `native_diameter`, the diameter plane tells how coarse the camera is, and not the view's size.
     """
     canvas = Canvas.around(view)
     planes = np.empty((CHANNELS, *canvas.shape), np.uint8)
@@ -100,7 +101,8 @@ def make_stack(view: View, sharpening: float) -> Stack:
     }
     for channel, cells in slow.items():
         cv2.resize(np.clip(cells, 0, 254).astype(np.uint8), canvas.shape[::-1], dst=planes[channel])
-    planes[Channel.DIAMETER] = min(view.diameter_px // 32, 254)
+    native_px = min(max(view.field.diameter_px, 512), 1216)
+    planes[Channel.DIAMETER] = min((native_px if native_diameter else view.diameter_px) // 32, 254)
     return Stack(canvas, planes, tensor)
 
 
