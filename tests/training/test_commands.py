@@ -104,6 +104,43 @@ def test_a_cascade_can_score_every_pixel_in_each_stage(manifest, tmp_path):
     assert squares == {"true": [1, 2], "false": [0, 0]}
 
 
+def test_lesions_come_from_train_rows_alone_and_are_credited(manifest, tmp_path):
+    rgb = photograph(500).copy()
+    for x, y in np.random.default_rng(0).integers(200, 300, (40, 2)):
+        rgb[y : y + 5, x : x + 5] = 250, 220, 90
+    Image.fromarray(rgb).save(tmp_path / "ill.png")
+    rows = "dataset,split,image", "ill,train,ill.png", "ill,test,gone.png", "other,train,gone.png"
+    (tmp_path / "lesions.csv").write_text("\n".join(rows))
+    lesions = "--manifest", manifest, "--lesions", tmp_path / "lesions.csv"
+    assert train("cascade", tmp_path / "with", *lesions, "ill").exit_code == 0
+    train("cascade", tmp_path / "without", "--manifest", manifest)
+    pasted, plain = load_model(tmp_path / "with"), load_model(tmp_path / "without")
+    used = {data.name: len(data.image_sha256) for data in pasted.manifest.training_data}
+    assert used == {"drawn": 4, "ill": 1}
+    assert not np.array_equal(pasted.arrays["stage2.weights"], plain.arrays["stage2.weights"])
+    for method, name, message in (
+        ("cascade", "none", "no train rows of 'none'"),
+        ("cascade", "other", "gone.png is missing"),
+        ("icf", "ill", "Only cascade"),
+    ):
+        assert message in train(method, tmp_path / "m", *lesions, name).stderr
+
+
+@pytest.mark.parametrize("key", ["emphasis", "trimmed"])
+def test_a_setting_that_names_no_data_set_is_refused(manifest, tmp_path, key):
+    result = train("cascade", tmp_path / "m", "--manifest", manifest, "--set", f"{key}=hrf")
+    assert f"{key} names 'hrf'" in result.stderr
+
+
+@pytest.mark.parametrize("method", SMALL)
+def test_training_says_how_far_it_is(manifest, tmp_path, method):
+    lines = train(method, tmp_path / "m", "--manifest", manifest).stderr.splitlines()
+    percents = [int(line.partition("%")[0]) for line in lines]
+    assert percents == sorted(percents)
+    assert (percents[0], percents[-1]) == (0, 98)
+    assert lines[-1].endswith(" left")
+
+
 def test_a_model_file_is_never_overwritten(manifest, model):
     assert "exists already" in train("gabor", model, "--manifest", manifest).stderr
     assert load_model(model).manifest.method == "icf"

@@ -11,6 +11,7 @@ import typer
 
 from funduswatch.cli import labelled_data as data
 from funduswatch.cli.printing import print_table, printable
+from funduswatch.cli.progress import ProgressReport
 from funduswatch.spreadsheet import as_text
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def evaluate(
     from funduswatch.vessels.catalogue import load_model
 
     loaded = load_model(model)
-    scores = evaluation.evaluate(loaded, examples, data.show_progress, overlays)
+    scores = evaluation.evaluate(loaded, examples, ProgressReport(), overlays)
     means = evaluation.means(scores)
     if form is Format.JSON:
         head = {"model": loaded.label, "model_sha256": loaded.sha256}

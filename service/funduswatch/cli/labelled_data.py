@@ -1,15 +1,12 @@
-"""What `train` and `evaluate` share: where the labelled photographs are, and progress bars."""
+"""What `train` and `evaluate` share: where the labelled photographs are."""
 
-from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 if TYPE_CHECKING:
     from funduswatch.training.examples import Example, Split
-
-_Item = TypeVar("_Item")
 
 ManifestOption = Annotated[
     Path | None,
@@ -45,15 +42,3 @@ def list_examples(
     if images and masks and not manifest and not datasets:
         return pair_folders(images, masks, fields)
     raise typer.BadParameter("Give either --manifest (and --dataset), or --images and --masks.")
-
-
-def show_progress(items: Sequence[_Item], step: str, /) -> Iterable[_Item]:
-    """A bar on a terminal, and a line for each step elsewhere."""
-    from rich.console import Console
-    from rich.progress import track
-
-    console = Console(stderr=True)
-    if console.is_terminal:
-        return track(items, f"{step:<28}", console=console)
-    typer.echo(f"{step}...", err=True)
-    return items

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from funduswatch.cli import labelled_data as data
+from funduswatch.cli.progress import ProgressReport
 from funduswatch.errors import RefusedError
 
 
@@ -30,6 +31,13 @@ def train(
     credits: Annotated[
         Path | None, typer.Option(metavar="TOML", help="Each data set's credit and licence.")
     ] = None,
+    lesions: Annotated[
+        tuple[Path, str] | None,
+        typer.Option(
+            metavar="CSV NAME",
+            help="A table and a data set in it, of photographs with lesions. They need no masks.",
+        ),
+    ] = None,
 ) -> None:
     """Fit a model on the train rows of a manifest, or on folders of photographs and masks."""
     examples = data.list_examples("train", manifest, dataset, (images, masks, fields))
@@ -40,6 +48,7 @@ def train(
         raise RefusedError(f"{out.parent} is not writable.")
 
     from funduswatch.training import trainer
+    from funduswatch.training.examples import read_photographs
 
     recipe = trainer.Recipe(
         method,
@@ -48,8 +57,9 @@ def train(
         seed,
         parameters=dict(setting.partition("=")[::2] for setting in settings or ()),
         credits=trainer.read_credits(credits) if credits else {},
+        lesions={lesions[1]: read_photographs(*lesions)} if lesions else {},
     )
-    model = trainer.train(recipe, examples, data.show_progress)
+    model = trainer.train(recipe, examples, ProgressReport())
     out.write_bytes(model.data)
     typer.echo(
         f"Wrote {model.label} to {out}: {len(model.data) / 1e6:.1f} MB, fitted on "

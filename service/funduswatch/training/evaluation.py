@@ -14,7 +14,7 @@ from funduswatch.training.examples import Example
 from funduswatch.training.labelled import Labelled, check, load
 from funduswatch.training.metrics import Counts, Drawing, cl_dice, covered
 from funduswatch.training.pictures import draw_errors
-from funduswatch.training.progress import Progress, silent
+from funduswatch.training.progress import Progress, part_of, silent
 from funduswatch.vessels.segmentation import segment_pixels
 
 FIELD, FRAME = "field", "whole_frame"
@@ -56,10 +56,10 @@ def evaluate(
     overlays: Path | None = None,
 ) -> list[Score]:
     """Return each image's scores. With `overlays`, also draw each image's errors there."""
-    hashes = check(examples, progress)
+    hashes = check(examples, part_of(progress, 0.1))
     trained_on = {sha256 for data in model.manifest.training_data for sha256 in data.image_sha256}
     scores: list[Score] = []
-    for number, example in progress(list(enumerate(examples)), "Scoring"):
+    for number, example in progress(list(enumerate(examples)), "Scoring", 0.9):
         labelled = load(example)
         result = segment_pixels(labelled.rgb, labelled.field, model)
         raters = {MODEL: (result.mask, result.probability_u8)}

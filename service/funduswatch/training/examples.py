@@ -47,7 +47,7 @@ def read_manifest(path: Path, split: Split, datasets: Sequence[str] = ()) -> lis
     listings: Counter[str] = Counter()
     spellings: dict[str, str] = {}
     wanted = {name.casefold() for name in datasets}
-    rows = list(_rows(path))
+    rows = list(_rows(path, ("split", "image", "vessels")))
     named = any(row.get("dataset") for _, row in rows)
     for line, row in rows:
         dataset = spellings.setdefault(row.get("dataset", "").casefold(), row.get("dataset", ""))
@@ -74,6 +74,18 @@ def read_manifest(path: Path, split: Split, datasets: Sequence[str] = ()) -> lis
     if problems or not examples:
         raise ExampleError(*problems or [f"{path} has no {split} rows."])
     return examples
+
+
+def read_photographs(path: Path, dataset: str) -> list[Path]:
+    """Return the photographs of one data set's train rows, in a table that needs no masks."""
+    images = [
+        path.parent / row["image"].replace("\\", "/")
+        for _, row in _rows(path, ("dataset", "split", "image"))
+        if (row["dataset"].casefold(), row["split"].casefold()) == (dataset.casefold(), "train")
+    ]
+    if not images:
+        raise ExampleError(f"{path} has no train rows of {dataset!r}.")
+    return images
 
 
 def pair_folders(images: Path, masks: Path, fields: Path | None = None) -> list[Example]:
@@ -125,7 +137,7 @@ def _owner(mask: Path, stems: set[str]) -> str:
     return next((name[:cut] for cut in cuts if name[:cut] in stems), name)
 
 
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+def _rows(path: Path, needed: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
     """Yield each filled row below the header, with its line number."""
     if not path.is_file():
         raise ExampleError(f"There is no manifest {path}.")
@@ -143,7 +155,7 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
             raise ExampleError(f"{path}, line {reader.line_num}: {error}.") from error
         for position, (_, cells) in enumerate(table):
             header = [cell.casefold().replace(" ", "_") for cell in cells]
-            if {"split", "image", "vessels"} <= set(header):
+            if set(needed) <= set(header):
                 if repeated := [name for name in _COLUMNS if header.count(name) > 1]:
                     raise ExampleError(f"{path} has two columns named {repeated[0]}.")
                 for line, row in table[position + 1 :]:
@@ -151,4 +163,5 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
                     if any(row) and row != cells and (row[0][:1] != "#" or header[0] in _FILES):
                         yield line, dict(zip(header, row + [""] * len(header), strict=False))
                 return
-    raise ExampleError(f"{path} has no header row with the columns split, image and vessels.")
+    columns = f"{', '.join(needed[:-1])} and {needed[-1]}"
+    raise ExampleError(f"{path} has no header row with the columns {columns}.")

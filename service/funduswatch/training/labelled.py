@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
+from skimage.morphology import skeletonize
 
 from funduswatch.errors import RefusedError
 from funduswatch.imaging.decode import decode_image
@@ -31,17 +33,24 @@ class Labelled:
     """Where the labels count: the given field mask, or else the field that was found."""
     second_observer: NDArray[np.bool_] | None = None
 
-    def image_sha256(self) -> str:
-        """The hash of the pixels, which survives renaming and saving in another lossless format."""
-        return hashlib.sha256(np.ascontiguousarray(self.rgb).data).hexdigest()
+
+def pixel_sha256(rgb: NDArray[np.uint8]) -> str:
+    """Return the hash of (H, W, 3) pixels, which survives renaming and lossless conversion."""
+    return hashlib.sha256(np.ascontiguousarray(rgb).data).hexdigest()
+
+
+def load_photograph(path: Path) -> tuple[NDArray[np.uint8], Field]:
+    """Return a file's (H, W, 3) pixels and its field of view, or raise `ExampleError`."""
+    rgb = _read(path, decode_image).rgb
+    field = find_field(rgb)
+    if field is None:
+        raise ExampleError(f"{path} shows no field of view.")
+    return rgb, field
 
 
 def load(example: Example) -> Labelled:
     """Read an example's files, or raise `ExampleError` naming the one at fault."""
-    rgb = _read(example.image, decode_image).rgb
-    field = find_field(rgb)
-    if field is None:
-        raise ExampleError(f"{example.image} shows no field of view.")
+    rgb, field = load_photograph(example.image)
 
     def mask(path: Path) -> NDArray[np.bool_]:
         marked = _read(path, decode_mask)
@@ -70,12 +79,18 @@ def load(example: Example) -> Labelled:
     return Labelled(rgb, field, vessel_mask(example.vessels), region, second)
 
 
+def trimmed(vessels: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Return an (H, W) mask less one pixel on each side of its vessels. Centre lines are kept."""
+    cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
+    return np.asarray((cv2.erode(vessels.view(np.uint8), cross) > 0) | skeletonize(vessels))
+
+
 def check(examples: Sequence[Example], progress: Progress) -> list[str]:
     """Return each photograph's pixel hash, or raise one error that names every faulty file."""
     hashes, problems = [], []
     for example in progress(examples, "Checking files"):
         try:
-            hashes.append(load(example).image_sha256())
+            hashes.append(pixel_sha256(load(example).rgb))
         except ExampleError as error:
             problems.append(str(error))
     if problems:

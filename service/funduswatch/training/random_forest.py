@@ -50,7 +50,7 @@ def sample(
         )
     rng = np.random.default_rng(seed)
     rows, labels = [], []
-    for example in progress(examples, "Sampling pixels"):
+    for example in progress(examples, "Sampling pixels", 0.1):
         labelled = load(example)
         view = make_view(labelled.rgb, labelled.field, parameters.diameter_px)
         index, features = method.features(view, parameters)
@@ -82,7 +82,7 @@ def grow(
         warm_start=True,
         n_jobs=-1,
     )
-    for grown in progress(range(0, parameters.trees, _TREES_PER_STEP), "Growing trees"):
+    for grown in progress(range(0, parameters.trees, _TREES_PER_STEP), "Growing trees", 0.9):
         forest.n_estimators = min(grown + _TREES_PER_STEP, parameters.trees)
         forest.fit(features, labels)
     return forest

@@ -23,10 +23,11 @@ from funduswatch.forest.model import (
 )
 from funduswatch.training import random_forest
 from funduswatch.training.cascade.fit import fit as fit_cascade
+from funduswatch.training.cascade.real_lesions import Patch, cut_lesions
 from funduswatch.training.examples import Example
-from funduswatch.training.labelled import check, load
+from funduswatch.training.labelled import check, load, load_photograph, pixel_sha256, trimmed
 from funduswatch.training.metrics import Counts
-from funduswatch.training.progress import Progress, silent
+from funduswatch.training.progress import Progress, part_of, silent
 from funduswatch.vessels.cascade.method import CascadeParameters
 from funduswatch.vessels.methods import METHODS
 from funduswatch.vessels.segmentation import segment_pixels
@@ -52,6 +53,8 @@ class Recipe:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     """Only those that differ from the method's defaults."""
     credits: Mapping[str, Credit] = field(default_factory=dict)
+    lesions: Mapping[str, Sequence[Path]] = field(default_factory=dict)
+    """By data set, photographs without labels whose lesions a cascade learns to leave unmarked."""
 
 
 def read_credits(path: Path) -> dict[str, Credit]:
@@ -76,12 +79,24 @@ def train(recipe: Recipe, examples: Sequence[Example], progress: Progress = sile
         known = ", ".join(method.parameter_type.model_fields)
         raise RefusedError(f"{first_fault(error)}. {recipe.method} has {known}.") from error
     draft = _draft(recipe, parameters)
-    sets = _training_sets(recipe, examples, check(examples, progress))
+    if recipe.lesions and not isinstance(parameters, CascadeParameters):
+        raise RefusedError(f"Only cascade can use photographs of lesions, and not {recipe.method}.")
+    hashes = check(examples, part_of(progress, 0.01))
+    used = [(example.dataset, sha256) for example, sha256 in zip(examples, hashes, strict=True)]
+    donors = [(name, path) for name, paths in recipe.lesions.items() for path in paths]
+    cutting = 0.04 if donors else 0
+    patches: list[Patch] = []
+    for name, path in progress(donors, "Cutting out lesions", cutting) if donors else ():
+        rgb, field_of_view = load_photograph(path)
+        patches += cut_lesions(rgb, field_of_view)
+        used.append((name, pixel_sha256(rgb)))
+    fitting = part_of(progress, 0.97 - cutting)
     if isinstance(parameters, CascadeParameters):
-        arrays = fit_cascade(parameters, examples, recipe.seed, progress)
+        arrays = fit_cascade(parameters, examples, patches, recipe.seed, fitting)
     else:
-        arrays = random_forest.fit(method, parameters, examples, recipe.seed, progress)
-    return calibrate(draft.model_copy(update={"training_data": sets}), arrays, examples, progress)
+        arrays = random_forest.fit(method, parameters, examples, recipe.seed, fitting)
+    manifest = draft.model_copy(update={"training_data": _training_sets(recipe, used)})
+    return calibrate(manifest, arrays, examples, part_of(progress, 0.02))
 
 
 def calibrate(
@@ -93,8 +108,10 @@ def calibrate(
     curves: dict[str, list[Any]] = {}
     for example in progress(examples, "Choosing the threshold"):
         labelled = load(example)
+        is_trimmed = example.dataset == manifest.parameters.get("trimmed")
+        vessels = trimmed(labelled.vessels) if is_trimmed else labelled.vessels
         levels = segment_pixels(labelled.rgb, labelled.field, draft).probability_u8
-        counts = Counts.of(levels, labelled.vessels, labelled.region)
+        counts = Counts.of(levels, vessels, labelled.region)
         curves.setdefault(example.dataset, []).append(getattr(counts, goal))
     means = {dataset: np.mean(rows, axis=0) for dataset, rows in curves.items()}
     parameters = METHODS[manifest.method].parameter_type.model_validate(manifest.parameters)
@@ -126,12 +143,10 @@ def _draft(recipe: Recipe, parameters: Record) -> Manifest:
         ) from error
 
 
-def _training_sets(
-    recipe: Recipe, examples: Sequence[Example], hashes: Sequence[str]
-) -> tuple[TrainingSet, ...]:
+def _training_sets(recipe: Recipe, used: Sequence[tuple[str, str]]) -> tuple[TrainingSet, ...]:
     by_dataset: dict[str, list[str]] = {}
-    for example, sha256 in zip(examples, hashes, strict=True):
-        by_dataset.setdefault(example.dataset, []).append(sha256)
+    for dataset, sha256 in used:
+        by_dataset.setdefault(dataset, []).append(sha256)
     return tuple(
         TrainingSet(
             name=name, image_sha256=tuple(images), **dict(recipe.credits.get(name, Credit()))

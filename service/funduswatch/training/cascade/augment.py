@@ -1,25 +1,43 @@
 """Make a photograph look as if another camera had taken it, of another patient."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from funduswatch.training.cascade.artefacts import add_eyelashes, add_reflex, add_text
 from funduswatch.training.cascade.lesions import add_choroid, add_lesions
+from funduswatch.training.cascade.real_lesions import Patch, paste_lesions
 
 Picture = NDArray[Any]
 Rng = np.random.Generator
 
 
-def another_camera(rgb: Picture, inside: NDArray[np.bool_], rng: Rng) -> Picture:
-    """Return an (H, W, 3) photograph with a random few of the faults below."""
+def another_camera(
+    rgb: Picture,
+    inside: NDArray[np.bool_],
+    centre_lines: Picture,
+    patches: Sequence[Patch],
+    rng: Rng,
+) -> Picture:
+    """Return an (H, W, 3) photograph with a random few of the faults below.
+
+    `centre_lines` is (H, W): half the vessel's width in pixels on its centre line, and elsewhere 0.
+    """
     light: Picture = rgb.astype(np.float32)
     mean = np.array(cv2.mean(rgb, inside.view(np.uint8))[:3], np.float32) + 1
     if rng.random() < 0.35:
         add_choroid(light, rng)
-    if rng.random() < 0.4:
+    if rng.random() < 0.3:
+        add_reflex(light, centre_lines, rng)
+    if rng.random() < 0.35:
         add_lesions(light, rng)
+    if patches and rng.random() < 0.45:
+        paste_lesions(light, patches, rng)
+    if rng.random() < 0.2:
+        add_eyelashes(light, rng)
     if rng.random() < 0.5:  # Other colour filters.
         mixing = np.eye(3) + rng.uniform(-0.08, 0.25, (3, 3)) * (1 - np.eye(3))
         mixing *= mean[:, None] / mean / mixing.sum(axis=1, keepdims=True)
@@ -31,6 +49,8 @@ def another_camera(rgb: Picture, inside: NDArray[np.bool_], rng: Rng) -> Picture
         light = cv2.blendLinear(np.broadcast_to(mean, light.shape).copy(), light, haze, 1 - haze)
     if rng.random() < 0.4:  # Uneven light.
         light *= cv2.merge([np.exp(0.25 * _smooth_noise(light, 4, rng))] * 3)
+    if rng.random() < 0.35:
+        light = _dim_rim(light, mean, rng)
     if rng.random() < 0.55:
         light *= cv2.merge([_soft_border(inside, rng)] * 3)
     if rng.random() < 0.6:  # Sensor noise and film grain.
@@ -41,6 +61,8 @@ def another_camera(rgb: Picture, inside: NDArray[np.bool_], rng: Rng) -> Picture
         if (size := rng.uniform(0, 1)) > 0.4:
             grain = cv2.GaussianBlur(grain, (5, 5), size) * np.float32(2.5 * size)
         light += grain * np.float32(mean[1] * rng.uniform(0.003, 0.025))
+    if rng.random() < 0.15:
+        add_text(light, mean, rng)
     if rng.random() < 0.25:  # A camera's own sharpening.
         amount = rng.uniform(0.3, 1.2)
         light = cv2.addWeighted(light, 1 + amount, cv2.GaussianBlur(light, (7, 7), 1.2), -amount, 0)
@@ -56,6 +78,22 @@ def as_jpeg(rgb: Picture, quality: int) -> Picture:
     """Return (H, W, 3) bytes after saving them as a JPEG of `quality`, 1..100."""
     stream = cv2.imencode(".jpg", rgb[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
     return np.asarray(cv2.imdecode(stream, cv2.IMREAD_COLOR_RGB))
+
+
+def _dim_rim(light: Picture, mean: Picture, rng: Rng) -> Picture:
+    """Darken, veil and defocus the picture towards its rim, as a small pupil does."""
+    height, width = light.shape[:2]
+    y, x = np.mgrid[-1:1:64j, -1:1:64j] + rng.normal(0, 0.15, (2, 1, 1))
+    outer = np.minimum(
+        (rng.uniform(0.9, 1.25) * np.hypot(x, y * height / width)) ** rng.uniform(2, 5), 1
+    )
+    outer = cv2.resize(outer.astype(np.float32), (width, height))
+    if rng.random() < 0.5:
+        blurred = cv2.GaussianBlur(light, (0, 0), rng.uniform(0.7, 1.8) * width / 700)
+        light = cv2.blendLinear(blurred, light, outer, 1 - outer)
+    loss = outer * np.float32(rng.uniform(0.5, 0.92))
+    veil = np.broadcast_to(mean * np.float32(rng.uniform(0, 0.45)), light.shape).copy()
+    return cv2.blendLinear(veil, light, loss, 1 - loss)
 
 
 def _soft_border(inside: NDArray[np.bool_], rng: Rng) -> Picture:

@@ -13,13 +13,15 @@ from funduswatch.forest.convert import from_boosted_forest
 from funduswatch.forest.model import Arrays
 from funduswatch.training.cascade.grids import candidate_taps
 from funduswatch.training.cascade.projections import choose_taps, learn_projections
+from funduswatch.training.cascade.real_lesions import Patch
 from funduswatch.training.cascade.samples import UNKNOWN, AugmentedSample, draw_samples
 from funduswatch.training.examples import Example
-from funduswatch.training.progress import Progress
+from funduswatch.training.progress import Progress, part_of
 from funduswatch.vessels.cascade.channels import GATE_CHANNELS, Stack, make_stack
 from funduswatch.vessels.cascade.method import (
     GATE,
     SHARPENING,
+    VESSEL_WIDTH,
     Cascade,
     CascadeParameters,
     stage_name,
@@ -37,6 +39,8 @@ from funduswatch.vessels.cascade.uncertain import Parity, uncertain_pixels
 _UNCERTAIN_RANGES = ((0.025, 0.98), (0.05, 0.96), (0.08, 0.94), (0.1, 0.92), (0.15, 0.85))
 """The probabilities between which each stage looks again. Later stages repeat the last."""
 _GATE_LEARNING_RATE = 0.3
+_SAMPLING_SHARE = 0.4
+"""Of the time that a stage takes to fit."""
 _MAX_MATRIX_CELLS = 200_000_000
 """Samples times features. Boosting holds ten bytes of each, and a fit stays under 4 GiB."""
 
@@ -44,11 +48,16 @@ _Read = Callable[[Stack, NDArray[np.int32]], NDArray[np.uint8]]
 
 
 def fit(
-    parameters: CascadeParameters, examples: Sequence[Example], seed: int, progress: Progress
+    parameters: CascadeParameters,
+    examples: Sequence[Example],
+    patches: Sequence[Patch],
+    seed: int,
+    progress: Progress,
 ) -> Arrays:
-    """Return a cascade's arrays, fitted on `examples`, or raise `RefusedError`."""
-    if parameters.emphasis not in ("", *(example.dataset for example in examples)):
-        raise RefusedError(f"emphasis names {parameters.emphasis!r}, which is no data set here.")
+    """Return a cascade's arrays, fitted on `examples` with lesion `patches` pasted in."""
+    for key, name in (("emphasis", parameters.emphasis), ("trimmed", parameters.trimmed)):
+        if name not in ("", *(example.dataset for example in examples)):
+            raise RefusedError(f"{key} names {name!r}, which is no data set here.")
     most = _MAX_MATRIX_CELLS // (PLAIN_FEATURES + parameters.projections)
     if parameters.samples > most:
         raise RefusedError(
@@ -57,12 +66,16 @@ def fit(
         )
     rng = np.random.default_rng(seed)
 
-    def augmented(name: str) -> Iterator[tuple[AugmentedSample, float]]:
+    # The gate and the first stage take about as long together as any later stage.
+    costs = [0.35, *(1 if index else 0.65 for index in range(parameters.stages))]
+    gate_progress, *stage_progress = (part_of(progress, cost / sum(costs)) for cost in costs)
+
+    def augmented(name: str, progress: Progress) -> Iterator[tuple[AugmentedSample, float]]:
         # Each stage gets new samples, so it sees the errors that earlier stages make on new data.
-        return draw_samples(examples, parameters, rng, progress, f"Sampling for {name}")
+        return draw_samples(examples, parameters, patches, rng, progress, f"Sampling for {name}")
 
     samples, labels = _collect(
-        augmented(GATE),
+        augmented(GATE, gate_progress),
         parameters.samples // 3,
         lambda stack: uncertain_pixels(stack, (0, 255)),
         lambda stack, pixels: stack.planes[:GATE_CHANNELS].reshape(GATE_CHANNELS, -1)[:, pixels].T,
@@ -72,11 +85,12 @@ def fit(
     shape = parameters.gate_trees, parameters.gate_leaves, _GATE_LEARNING_RATE
     arrays = dict(_boost(samples, labels, GATE, *shape, seed))
     arrays[SHARPENING] = np.array([parameters.sharpening], np.float32)
-    for index in range(parameters.stages):
+    arrays[VESSEL_WIDTH] = np.array([parameters.vessel_width_px], np.float32)
+    for index, part in enumerate(stage_progress):
         earlier = Cascade(parameters.model_copy(update={"stages": index}), arrays)
-        arrays |= _fit_stage(
-            index, earlier, augmented(stage_name(index)), parameters, rng, progress
-        )
+        fresh = augmented(stage_name(index), part_of(part, _SAMPLING_SHARE))
+        rest = part_of(part, 1 - _SAMPLING_SHARE)
+        arrays |= _fit_stage(index, earlier, fresh, parameters, rng, rest)
     return arrays
 
 
@@ -144,16 +158,22 @@ def _collect(
     sharpening: float,
     rng: np.random.Generator,
 ) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
-    """Draw about `total` labelled pixels, each sample giving its share."""
+    """Draw about `total` labelled pixels, each sample giving its share, and shuffle them."""
     rows, labels = [], []
     for sample, share in augmented:
-        stack = make_stack(sample.view, sharpening)
+        stack = make_stack(sample.view, sharpening, native_diameter=True)
         truth = np.full(stack.canvas.shape, UNKNOWN, np.uint8)
         stack.canvas.crop(truth)[:] = sample.labels
         pixels = candidates(stack)
         pixels = pixels[truth.ravel()[pixels] != UNKNOWN]
         count = min(len(pixels), int(total * share) + 1)
-        pixels = np.sort(rng.choice(pixels, count, replace=False))
+        weights = np.ones(stack.canvas.shape, np.float32)
+        stack.canvas.crop(weights)[:] = sample.weights
+        if count:
+            # Evenly spaced along the running sum of weights: in proportion, and spread out.
+            sums = weights.ravel()[pixels].cumsum(dtype=float)
+            marks = (np.arange(count) + rng.random(count)) * (sums[-1] / count)
+            pixels = pixels[np.searchsorted(sums[:-1], marks)]
         rows.append(read(stack, pixels))
         labels.append(truth.ravel()[pixels] == 1)
     vessel = np.concatenate(labels)
@@ -161,7 +181,10 @@ def _collect(
         raise RefusedError(
             "A stage has nothing left to learn from. Add images, or use fewer stages."
         )
-    return np.concatenate(rows), vessel
+    matrix = np.concatenate(rows)
+    rows.clear()
+    order = rng.permutation(len(vessel))
+    return matrix[order], vessel[order]
 
 
 def _boost(
