@@ -1,10 +1,10 @@
-# Every target sets up what it needs. Only Python 3.11 or newer and make must be there.
+# Every target sets up what it needs. Only Python 3.11 to 3.13 and make must be there.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint format wheel models constraints clean
+.PHONY: demo test lint format docs wheel models constraints clean
 
 demo: $(READY)
 	$(BIN)/funduswatch demo
@@ -23,13 +23,16 @@ format: $(READY)
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
+docs: $(READY)
+	$(BIN)/python docs/measurement_table.py
+
 wheel: $(READY)
 	rm -rf dist
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
 
 # Refits the shipped models on the openly licensed training rows of DATA/manifest.csv, into
 # build/models. A released version never changes: ship a refit under a new number.
-MODELS := service/funduswatch/vessels/models
+MODELS := service/funduswatch/retina/vessels/models
 TRAIN = $(BIN)/funduswatch train --manifest $(DATA)/manifest.csv --credits $(MODELS)/credits.toml \
 	--dataset hrf --dataset chase --dataset fives --version $(2) \
 	--method $(1) --name $(1) --out build/models/$(1)@$(2).fwm
@@ -51,7 +54,7 @@ clean:
 	rm -rf $(VENV) build dist
 
 $(READY): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("Python 3.11 to 3.13 is needed: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[cluster,dev]'
 	touch $@

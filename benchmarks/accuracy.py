@@ -10,13 +10,13 @@ import cv2
 import numpy as np
 
 import funduswatch
+from funduswatch.retina.tasks import load_model
 from funduswatch.training.cascade.augment import as_jpeg
 from funduswatch.training.evaluation import FIELD, evaluate, means
 from funduswatch.training.examples import read_manifest
 from funduswatch.training.labelled import load
 from funduswatch.training.metrics import Counts
 from funduswatch.training.trainer import Recipe, train
-from funduswatch.vessels.catalogue import load_model
 
 DATASETS = ("drive", "stare", "chase", "hrf")
 ONE_CAMERA = {

@@ -22,7 +22,8 @@ from urllib.request import Request, urlopen
 from benchmarks.many_runs import grow
 from funduswatch.training.examples import read_manifest
 from tests.support.browser import review_server
-from tests.support.clinic import Clinic
+from tests.support.clinic import make_clinic
+from tests.support.service import Site
 
 LIMIT_MS = 200
 REPEATS = 5
@@ -35,14 +36,14 @@ app()
 """
 
 
-def site(root: Path, photograph: bytes, runs: int, days: int) -> Clinic:
+def site(root: Path, photograph: bytes, runs: int, days: int) -> Site:
     if not root.exists():
         root.mkdir(parents=True)
-        grow(Clinic.with_files(root, {"real.jpg": photograph}).settings.database, runs, days)
-    return Clinic(root)
+        grow(make_clinic(root, {"real.jpg": photograph}).settings.database, runs, days)
+    return Site(root)
 
 
-def questions(clinic: Clinic, days: int) -> Iterator[tuple[str, Callable[[], object]]]:
+def questions(clinic: Site, days: int) -> Iterator[tuple[str, Callable[[], object]]]:
     ((patient, path),) = clinic.sql("SELECT patient_id, source_path FROM audit WHERE run_id = 9")
     long_ago = f"{datetime.now().astimezone() - timedelta(days * 0.9):%Y-%m-%d}"
     yield "status", partial(clinic.run, "status", code=2)
@@ -94,7 +95,7 @@ def median_ms(ask: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
-def export(clinic: Clinic, form: str) -> tuple[float, float]:
+def export(clinic: Site, form: str) -> tuple[float, float]:
     """Seconds, and the peak of resident memory in MiB."""
     command = [sys.executable, "-c", PEAK_MEMORY, "audit", "--format", form]
     start = time.perf_counter()
@@ -107,7 +108,7 @@ def export(clinic: Clinic, form: str) -> tuple[float, float]:
     return time.perf_counter() - start, int(done.stderr) / 1024
 
 
-def forget_seconds(clinic: Clinic) -> float:
+def forget_seconds(clinic: Site) -> float:
     ((run_id,),) = clinic.sql("SELECT max(run_id) FROM audit WHERE status = 'done'")
     start = time.perf_counter()
     clinic.run("forget", "--run", run_id, "--yes")

@@ -24,8 +24,7 @@ def distinct(jpeg: bytes) -> bytes:
 @contextmanager
 def scratch_site(**settings):
     root = Path(tempfile.mkdtemp(prefix="funduswatch-benchmark-"))
-    site = Site(root)
-    site.settings = settings
+    site = Site(root, {}, **settings)
     try:
         yield site
     finally:
@@ -42,7 +41,7 @@ def make_batch(site: Site, photographs: list[bytes], total: int) -> Path:
 
 
 def count(site: Site, status: str) -> int:
-    return site.sql("SELECT count(*) AS n FROM runs WHERE status = ?", status)[0]["n"]
+    return site.query("SELECT count(*) AS n FROM runs WHERE status = ?", status)[0]["n"]
 
 
 def wait_for(site: Site, status: str, total: int, each_poll=lambda _count: None) -> None:
@@ -63,7 +62,7 @@ def capture_seconds(site: Site, folder: Path, paths: list[str], photographs: lis
         time.sleep(chance.uniform(0, 0.5))
         site.drop(path, data, folder)
         written = time.monotonic()
-        site.until(lambda digest=digest: site.sql(query, digest), 1200)
+        site.until(lambda digest=digest: site.query(query, digest), 1200)
         seconds.append(time.monotonic() - written)
     return seconds
 

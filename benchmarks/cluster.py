@@ -21,14 +21,14 @@ import cv2
 import numpy as np
 import psutil
 
-from funduswatch.analysis.facts import Options
-from funduswatch.analysis.worker import process_image
+from funduswatch.pipeline.metadata import Options
+from funduswatch.pipeline.worker import process_image
+from funduswatch.retina.tasks import load_models
 from funduswatch.training.examples import read_manifest
-from funduswatch.vessels.catalogue import load_model
 from tests.support.cluster import Cluster
 
 ANSWER_AT_ONCE = """
-from funduswatch.analysis import worker
+from funduswatch.pipeline import worker
 def answer(data, model, options, real=worker.process_image, known=[]):
     if not known:
         known.append(real(data, model, options))
@@ -42,7 +42,7 @@ def worker_seconds(photographs: list[bytes]) -> float:
     seconds = []
     for data in photographs:
         start = time.process_time()
-        process_image(data, load_model(), Options())
+        process_image(data, load_models(), Options())
         seconds.append(time.process_time() - start)
     return statistics.median(seconds)
 

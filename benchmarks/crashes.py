@@ -18,11 +18,11 @@ import cv2
 import psutil
 
 from benchmarks.bench_site import count, say, scratch_site
-from funduswatch.analysis.worker import warm_up
+from funduswatch.core.logs import configure_logging
+from funduswatch.core.settings import load_settings
 from funduswatch.daemon import supervisor
-from funduswatch.logs import configure_logging
-from funduswatch.settings import load_settings
-from funduswatch.vessels.catalogue import load_model
+from funduswatch.pipeline.worker import warm_up
+from funduswatch.retina.tasks import load_models
 from tests.support.service import Site, is_alive, jpeg, sha256, until
 
 _FILES_A_LIFE = 6
@@ -43,7 +43,7 @@ def _next_file(chance: random.Random, number: int) -> tuple[bytes, str]:
 
 
 def _count_events(site: Site) -> int:
-    return site.sql("SELECT max(event_id) AS n FROM history")[0]["n"]
+    return site.query("SELECT max(event_id) AS n FROM history")[0]["n"]
 
 
 @contextmanager
@@ -71,9 +71,9 @@ def _assert_whole(site: Site) -> None:
     """What staff can see in the moment after a kill, before any recovery."""
     folders = [path for path in site.outbox.glob("[0-9]*/*") if path.is_dir()]
     assert all(len(list(folder.iterdir())) == 5 for folder in folders)
-    done = site.sql("SELECT result_dir FROM audit WHERE status = 'done'")
+    done = site.query("SELECT result_dir FROM audit WHERE status = 'done'")
     assert {site.outbox / row["result_dir"] for row in done} <= set(folders)
-    assert site.sql("PRAGMA integrity_check") == [{"integrity_check": "ok"}]
+    assert site.query("PRAGMA integrity_check") == [{"integrity_check": "ok"}]
 
 
 def main() -> None:
@@ -84,9 +84,9 @@ def main() -> None:
     chance, expected, under_load = random.Random(given.seed), [], 0
     # A fork would wait for ever for the threads of OpenCV that it has not inherited.
     cv2.setNumThreads(1)
-    warm_up(load_model())
+    warm_up(load_models())
     with scratch_site() as site:
-        site.run("serve", "--once")
+        site.serve_once()
         for life in range(given.kills):
             before = _count_events(site)
             with _doomed_service(site):
@@ -101,11 +101,13 @@ def main() -> None:
                 time.sleep(chance.uniform(0, 0.1))
             under_load += count(site, "running") > 0
             _assert_whole(site)
-        site.run("serve", "--once")
+        site.serve_once()
         found = [(row["source_path"], row["source_sha256"], row["status"]) for row in site.rows()]
         assert sorted(found) == sorted(expected)
         site.assert_sound()
-        cut_short = site.sql("SELECT count(*) AS n FROM history WHERE kind = 'interrupted'")[0]["n"]
+        cut_short = site.query("SELECT count(*) AS n FROM history WHERE kind = 'interrupted'")[0][
+            "n"
+        ]
         say("Kills", f"{given.kills}, {under_load} of them with jobs running")
         say("Jobs cut short", str(cut_short))
         say("Files, each with exactly one outcome", str(dict(Counter(row[2] for row in found))))

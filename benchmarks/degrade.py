@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from funduswatch.measures.values import Flag
+from funduswatch.measures.flags import Flag
+from funduswatch.retina.field import Field
 from funduswatch.training.cascade.augment import as_jpeg
-from funduswatch.vessels.field import Field
 
 
 def degradations(rgb: np.ndarray, field: Field) -> Iterator[tuple[Flag, str, np.ndarray]]:

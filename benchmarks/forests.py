@@ -21,14 +21,14 @@ import funduswatch
 from benchmarks.plain_gabor import direct_responses
 from funduswatch.forest.trees import LEAF, Trees
 from funduswatch.imaging.decode import decode_image
+from funduswatch.retina.field import find_field
+from funduswatch.retina.tasks import load_model
+from funduswatch.retina.vessels import gabor
+from funduswatch.retina.vessels.methods import METHODS
+from funduswatch.retina.vessels.random_forest import FOREST
+from funduswatch.retina.vessels.segmentation import Segmentation
+from funduswatch.retina.vessels.view import make_view
 from funduswatch.training.examples import read_manifest
-from funduswatch.vessels import gabor
-from funduswatch.vessels.catalogue import load_model
-from funduswatch.vessels.field import find_field
-from funduswatch.vessels.methods import METHODS
-from funduswatch.vessels.random_forest import FOREST
-from funduswatch.vessels.segmentation import Segmentation
-from funduswatch.vessels.view import make_view
 
 
 def as_scikit_learn(trees: Trees, feature_count: int) -> RandomForestClassifier:

@@ -43,7 +43,7 @@ def _served_seconds(site, folder: Path, done_before: int, files: int) -> float:
     folder.rename(site.incoming / folder.name)
     wait_for(site, "done", done_before + files)
     query = "SELECT at FROM history WHERE run_id > ? ORDER BY event_id"
-    first, *_, last = (datetime.fromisoformat(row["at"]) for row in site.sql(query, done_before))
+    first, *_, last = (datetime.fromisoformat(row["at"]) for row in site.query(query, done_before))
     return (last - first).total_seconds()
 
 

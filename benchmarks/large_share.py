@@ -13,13 +13,13 @@ from benchmarks.bench_site import (
     spread,
     wait_for,
 )
-from funduswatch.analysis.naming import Identity
-from funduswatch.clock import utc_now
-from funduswatch.intake.share import stamp_of
-from funduswatch.store import arrivals
+from funduswatch.core.clock import utc_now
+from funduswatch.ingest.share import stamp_of
+from funduswatch.pipeline.naming import Identity
 from funduswatch.store.database import Database
 from funduswatch.store.schema import Priority, Status
-from funduswatch.vessels.catalogue import DEFAULT_MODEL
+from funduswatch.store.seen_files import SeenFiles
+from funduswatch.store.transitions import NewArrival, arrive
 from tests.support.service import Site, jpeg, sha256
 from tests.support.shares import Share
 
@@ -33,15 +33,12 @@ LAYOUTS = {
 def _record_as_handled(site: Site, paths: list[str]) -> None:
     """Written straight to the database. A handled file is never opened, so it can be empty."""
     with Database(site.state, "create") as database, database.write() as connection:
-        sightings = arrivals.Sightings(connection)
+        seen_files = SeenFiles(connection)
         for path in paths:
             site.drop(path, b"")
-            source = arrivals.Source(
-                path, Identity(), 0, sha256(path.encode()), False, utc_now(), Priority.BULK
-            )
-            run_id = arrivals.open_run(connection, source)
-            arrivals.fill_run(connection, run_id, source, Status.DONE, None)
-            sightings.note(connection, path, stamp_of(site.incoming, path).signature, run_id)
+            about = (path, Identity(), None, 0, sha256(path.encode()), False, utc_now())
+            run_id = arrive(connection, NewArrival(*about, Priority.BULK, Status.DONE))
+            seen_files.note(connection, path, stamp_of(site.incoming, path).signature, run_id)
     os.sync()
 
 
@@ -51,7 +48,7 @@ def measure_handled(
     for layout, path_of in LAYOUTS.items():
         with scratch_site() as site:
             _record_as_handled(site, [path_of(number) for number in range(total)])
-            site.run("models", "activate", DEFAULT_MODEL)
+            site.spawn("models", "activate", "cascade")
             for index, kind in enumerate(["local", "no events"]):
                 server = site.incoming.rename(site.root / "server") if index else site.incoming
                 first = total + 4 * captures * index
@@ -67,7 +64,7 @@ def _measure_restart(site: Site, server, names, photographs, idle_seconds: float
     with site.serving():
         ready = time.monotonic() - start
         query = "SELECT 1 FROM site WHERE key = 'health' AND value ->> 'last_scan_at' IS NOT NULL"
-        site.until(lambda: site.sql(query), 600)
+        site.until(lambda: site.query(query), 600)
         say(
             "  Restart (target 10 s)",
             f"ready {ready:.1f} s, all scanned {time.monotonic() - start:.1f} s",

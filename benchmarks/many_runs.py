@@ -15,26 +15,26 @@ SELECT i, i * 7919 % 101 AS fate, i * 104729 % 103 AS quality, i * 31 % 107 % {c
        strftime('%Y-%m-%dT%H:%M:%fZ', julianday('now') - 1.0 * :days * (:count - i) / :count) AS at
 FROM counter;
 
-INSERT INTO runs (id, arrival_id, status, reason, source_sha256, source_bytes, model_id, recipe,
+INSERT INTO runs (id, arrival_id, status, reason, source_sha256, source_bytes, model_id, cache_key,
                   mask_sha256, camera, eye, flags, received_at, finished_at)
 SELECT i, i,
        CASE WHEN fate < 2 THEN 'rejected' WHEN fate < 5 THEN 'skipped' ELSE 'done' END,
        CASE WHEN fate < 2 THEN 'not_fundus' WHEN fate < 5 THEN 'document' END,
-       lower(hex(randomblob(32))), real.source_bytes, real.model_id, real.recipe,
+       lower(hex(randomblob(32))), real.source_bytes, real.model_id, real.cache_key,
        iif(fate < 5, NULL, lower(hex(randomblob(32)))),
        iif(fate < 5, NULL, 'Fundus camera, room ' || (made.camera + 1)), iif(i % 2, 'L', 'R'),
        iif(fate < 5, NULL, iif(quality < 3 + 2 * made.camera, 'blurred_or_hazy', '')), at, at
 FROM made, runs real WHERE real.id = 1;
 
-INSERT INTO names (run_id, source_path, result_dir, patient_id, patient_name, dicom)
+INSERT INTO identifiers (run_id, source_path, result_dir, patient_id, patient_name, dicom)
 SELECT i, path, iif(fate < 5, NULL, path || '_20270102-141649_' || i), 'P' || patient,
        iif(camera < 2, 'Surname' || patient || '^Given', NULL),
        iif(camera < 2, json_object('uids', hex(randomblob(200))), NULL)
 FROM (SELECT *, printf('%s/P%d_%s_%s_%03d.jpg', date(at), patient, strftime('%Y%m%d%H%M%S', at),
                        iif(i % 2, 'OS', 'OD'), i % 1000) AS path FROM made);
 
-INSERT INTO results (run_id, measurements, facts)
-SELECT i, measurements, facts FROM made CROSS JOIN results WHERE run_id = 1 AND fate >= 5;
+INSERT INTO results (run_id, measurements, metadata)
+SELECT i, measurements, metadata FROM made CROSS JOIN results WHERE run_id = 1 AND fate >= 5;
 
 INSERT INTO outputs
 SELECT i, name, sha256, size_bytes FROM made CROSS JOIN outputs WHERE run_id = 1 AND fate >= 5;

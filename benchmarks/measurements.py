@@ -14,8 +14,9 @@ import numpy as np
 
 import funduswatch
 from benchmarks.accuracy import turned
-from funduswatch.daemon.comparison import MEASURES
-from funduswatch.measures.values import Measurements
+from funduswatch.admin.comparison import MEASURES
+from funduswatch.measures.catalogue import Measurements
+from funduswatch.measures.graph import trace_graph
 from funduswatch.measures.vessels import measure_vessels
 from funduswatch.training.examples import read_manifest
 from funduswatch.training.labelled import load
@@ -61,10 +62,14 @@ def agreement(manifest: Path) -> None:
         for example in read_manifest(manifest, "test", [dataset]):
             labelled = load(example)
             fov, diameter_px = labelled.field.mask, labelled.field.diameter_px
-            truths.append(values(measure_vessels(labelled.vessels & fov, fov, diameter_px)))
+            truths.append(
+                values(measure_vessels(trace_graph(labelled.vessels & fov, fov, diameter_px)))
+            )
             raters[dataset.upper()].append(values(funduswatch.analyse(labelled.rgb).measurements))
             if dataset == "drive":
-                second = measure_vessels(labelled.second_observer & fov, fov, diameter_px)
+                second = measure_vessels(
+                    trace_graph(labelled.second_observer & fov, fov, diameter_px)
+                )
                 raters["second observer"].append(values(second))
         for rater, rated in raters.items():
             if rated:

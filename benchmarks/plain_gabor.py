@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from funduswatch.vessels.gabor import ANGLES, SIGMAS_PX, WAVELENGTHS_PX, envelope
+from funduswatch.retina.vessels.gabor import ANGLES, SIGMAS_PX, WAVELENGTHS_PX, envelope
 
 
 def direct_responses(green):

@@ -17,11 +17,11 @@ import numpy as np
 
 import funduswatch
 from benchmarks.degrade import degradations
+from funduswatch.measures.flags import Flag
 from funduswatch.measures.quality import LIMITS, Limit
-from funduswatch.measures.values import Flag
+from funduswatch.retina.field import find_field
 from funduswatch.training.examples import Example, Split, read_manifest
 from funduswatch.training.labelled import load
-from funduswatch.vessels.field import find_field
 
 DATASETS = ("drive", "chase", "hrf")
 HARM = 0.15

@@ -15,7 +15,8 @@ import skimage.data
 from benchmarks.many_runs import grow
 from funduswatch.imaging.sample import sample_dicom
 from tests.support.browser import chromium, review_server
-from tests.support.clinic import Clinic, wait_for
+from tests.support.clinic import make_clinic
+from tests.support.service import until
 
 PATIENTS = ("Sample^Ana", "Example^Ben", "Specimen^Cleo", "Model^Dev", "Trial^Eva")
 
@@ -43,11 +44,11 @@ def main() -> None:
     parser.add_argument("--all", action="store_true", help="also the pages that the manual omits")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
-        clinic = Clinic.with_files(Path(scratch), {})
+        clinic = make_clinic(Path(scratch), {})
         with clinic.serving(), review_server(clinic) as (_, address, token):
             for number, (name, data) in enumerate(captures(), start=1):
                 clinic.drop(name, data)
-                wait_for(lambda n=number: len(clinic.audit("--status", "done,rejected")) == n)
+                until(lambda n=number: len(clinic.audit("--status", "done,rejected")) == n)
             page = browser.new_page(viewport={"width": 1440, "height": 820}, base_url=address)
 
             def shoot(name: str, where: str | None = None) -> None:

@@ -36,7 +36,7 @@ def drain_rate(photographs: list[bytes], total: int, **settings) -> float:
         start = time.time()
         batch.rename(site.incoming / "batch")
         wait_for(site, "done", total)
-        last = site.sql("SELECT max(at) AS at FROM history WHERE kind = 'done'")[0]["at"]
+        last = site.query("SELECT max(at) AS at FROM history WHERE kind = 'done'")[0]["at"]
         rate = total / (datetime.fromisoformat(last).timestamp() - start)
         own_ms = 1000 * (cpu_seconds([supervisor]) - before[0]) / total
         worker_ms = 1000 * (cpu_seconds(workers) - before[1]) / total

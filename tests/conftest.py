@@ -37,9 +37,9 @@ def retina():
 @pytest.fixture(scope="session")
 def shared_clinic(tmp_path_factory, retina):
     """A few files that have been through the real service. Only for tests that change nothing."""
-    from tests.support.clinic import Clinic, arrivals
+    from tests.support.clinic import arrivals, make_clinic
 
-    return Clinic.with_files(tmp_path_factory.mktemp("clinic"), arrivals(retina))
+    return make_clinic(tmp_path_factory.mktemp("clinic"), arrivals(retina))
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ import pytest
 
 NOISY_PROGRAM = """
 import logging, sys, threading, warnings
-from funduswatch.logs import configure_logging, get_logger
+from funduswatch.core.logs import configure_logging
+from funduswatch.core.logs import get_logger
 
 configure_logging("info", sys.argv[1])
 name, log = sys.argv[2], get_logger()

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from funduswatch import settings as module
-from funduswatch.packaged import packaged_folder
-from funduswatch.settings import Settings, SettingsError, load_settings
+from funduswatch.core import settings as module
+from funduswatch.core.build import packaged_folder
+from funduswatch.core.settings import Settings, SettingsError, load_settings
 
 
 @pytest.fixture

@@ -7,12 +7,12 @@ result = funduswatch.analyse("eye.dcm")    # the same, and .quality, .measuremen
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from funduswatch.build import BUILD
-from funduswatch.errors import FunduswatchError, ImageRefusedError, ModelError
-from funduswatch.reasons import Reason
+from funduswatch.core.build import BUILD
+from funduswatch.core.errors import FunduswatchError, ImageRefusedError, ModelError
+from funduswatch.core.reasons import Reason
 
 if TYPE_CHECKING:
-    from funduswatch.analysis.library import Analysis, analyse, segment
+    from funduswatch.pipeline.library import Analysis, analyse, segment
 
 __version__ = BUILD
 __all__ = [
@@ -29,7 +29,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Load NumPy, Numba and OpenCV on first use, so that `funduswatch --help` need not wait."""
     if name in __all__:
-        return getattr(importlib.import_module("funduswatch.analysis.library"), name)
+        return getattr(importlib.import_module("funduswatch.pipeline.library"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

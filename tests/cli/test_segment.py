@@ -10,8 +10,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import funduswatch
-from funduswatch.analysis import worker
 from funduswatch.cli.main import app
+from funduswatch.pipeline import worker
 from tests.support.pictures import dicom, photograph, ppm, saved
 
 JPEG = saved(photograph(), "JPEG", quality=95)

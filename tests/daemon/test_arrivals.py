@@ -51,7 +51,7 @@ def test_a_photograph_becomes_a_result_folder_and_a_row(site):
         row["finished_at"],
     )
     query = "SELECT number, started_at, finished_at, outcome, error FROM attempts WHERE run_id = ?"
-    assert record["attempts"] == site.sql(query, row["run_id"])
+    assert record["attempts"] == site.query(query, row["run_id"])
 
 
 def test_results_are_for_the_group_and_the_state_is_private(site):
@@ -70,7 +70,7 @@ def test_systemd_hears_the_watchdog_and_the_status(site):
 
 
 def test_a_second_service_on_the_same_state_is_refused(site):
-    assert "already running" in site.run("serve", "--once", code=1).stderr
+    assert "already running" in site.spawn("serve", "--once", code=1).stderr
 
 
 def test_a_bad_file_gets_a_notice_with_the_remedy_and_is_kept(site):
@@ -218,7 +218,7 @@ def test_the_same_bytes_are_computed_once_and_neither_result_names_the_other(sit
         site.drop(name, jpeg(23))
     first, second = site.expect("twins/*", "done", "done")
     query = "SELECT reused_run_id AS id FROM results WHERE run_id IN (?, ?) AND reused_run_id"
-    assert len(site.sql(query, first["run_id"], second["run_id"])) == 1
+    assert len(site.query(query, first["run_id"], second["run_id"])) == 1
     assert first["mask_sha256"] == second["mask_sha256"]
     for row, other in ((first, second), (second, first)):
         assert site.record(row)["patient_id"] == row["patient_id"] != other["patient_id"]
@@ -267,9 +267,9 @@ def test_a_clean_stop_and_a_restart_redo_nothing_and_the_log_names_nobody(site):
     assert site.stop() == 0
     assert "STOPPING=1" in site.notified
     assert workers and not any(map(is_alive, workers))
-    before = site.rows(), site.sql("SELECT * FROM attempts")
-    site.run("serve", "--once")
-    assert (site.rows(), site.sql("SELECT * FROM attempts")) == before
+    before = site.rows(), site.query("SELECT * FROM attempts")
+    site.serve_once()
+    assert (site.rows(), site.query("SELECT * FROM attempts")) == before
     site.assert_sound()
     assert PATIENT not in site.log and ".jpg" not in site.log
     assert "done" in {json.loads(line)["event"] for line in site.log.splitlines()}

@@ -71,12 +71,12 @@ def test_retry_takes_failed_files_up_again_even_without_the_original(site):
     [row] = site.expect("retry/*", "failed")
     next(site.state.glob(f"originals/*/{sha256(data)}")).write_bytes(b"rotten")
     (site.root / "cured").touch()
-    site.run("retry")
+    site.spawn("retry")
     site.until(lambda: set(site.statuses()) == {"done"})
     assert site.outcomes(row["run_id"]) == ["worker_crashed", "worker_crashed", "done"]
     assert len(site.record(site.rows("retry/*")[0])["attempts"]) == 3
-    assert site.sql("SELECT 1 FROM history WHERE kind = 'retried' AND actor != 'service'")
-    assert "no failed" in site.run("retry", row["run_id"], code=1).stderr
+    assert site.query("SELECT 1 FROM history WHERE kind = 'retried' AND actor != 'service'")
+    assert "no failed" in site.spawn("retry", row["run_id"], code=1).stderr
     site.stop()
     site.assert_sound()
 
@@ -84,8 +84,8 @@ def test_retry_takes_failed_files_up_again_even_without_the_original(site):
 def test_attempts_back_off(tmp_path):
     site = Site(tmp_path, retry_seconds=0.5)
     site.drop("eye.jpg", jpeg(trailer=b"RAISE"))
-    site.run("serve", "--once", program=RIGGED)
-    gaps = site.sql("""
+    site.serve_once(RIGGED)
+    gaps = site.query("""
         SELECT (julianday(b.started_at) - julianday(a.finished_at)) * 86400 AS seconds
         FROM attempts a JOIN attempts b ON b.number = a.number + 1 ORDER BY a.number
     """)
@@ -117,12 +117,12 @@ def test_a_run_forgotten_while_it_is_computed_is_never_published(tmp_path):
         os.kill(worker, signal.SIGSTOP)
         site.drop("eye.jpg", jpeg())
         site.expect("*", "running")
-        site.run("forget", "--file", "eye.jpg", "--yes")
+        site.spawn("forget", "--file", "eye.jpg", "--yes")
         os.kill(worker, signal.SIGCONT)
         site.drop("eye.jpg", jpeg())
         site.drop("renamed.jpg", jpeg())
         site.expect("renamed.jpg", "rejected")
-    assert site.sql("SELECT status, source_path FROM audit") == [
+    assert site.query("SELECT status, source_path FROM audit") == [
         {"status": "forgotten", "source_path": None},
         {"status": "rejected", "source_path": "renamed.jpg"},
     ]
@@ -132,7 +132,7 @@ def test_a_run_forgotten_while_it_is_computed_is_never_published(tmp_path):
 @pytest.mark.parametrize("moving", [False, True], ids=["each kind of file", "moving originals"])
 def test_a_kill_at_each_step_leaves_one_outcome_for_each_file(tmp_path, moving):
     start = Site(tmp_path / "start", settle_seconds=0)
-    start.run("models", "activate", "icf")
+    start.spawn("models", "activate", "icf")
     files = {"a/eye.jpg": jpeg()}
     expected = {"a/eye.jpg": "done"}
     if moving:
@@ -171,7 +171,7 @@ def test_kills_at_random_moments_under_load_lose_and_double_nothing(tmp_path):
             workers = site.worker_pids()
             site.process.kill()
             until(lambda workers=workers: not any(map(is_alive, workers)))
-    site.run("serve", "--once", program=RIGGED)
+    site.serve_once(RIGGED)
     found = sorted((row["source_path"], row["source_sha256"], row["status"]) for row in site.rows())
     assert found == sorted(
         (path, sha256(data), "rejected" if data.startswith(b"bad") else "done")

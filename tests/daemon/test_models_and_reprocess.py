@@ -1,47 +1,42 @@
-"""A site changes its model. The tests follow one another, on one real service."""
+"""A site changes its model. Each test has its own copy of a site with two results."""
 
 import json
 
 import cv2
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
-from funduswatch.cli.main import app
-from funduswatch.daemon.site_models import SiteModels
+from funduswatch.admin.site_models import SiteModels
 from funduswatch.forest.model import write_model
+from funduswatch.retina import tasks
 from funduswatch.store.database import Database
-from funduswatch.vessels import catalogue
 from tests.support.service import Site, jpeg, ppm, sha256
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def with_two_results(tmp_path_factory):
     site = Site(tmp_path_factory.mktemp("site"))
     site.drop("a/first.jpg", jpeg(1))
     site.drop("b/second.ppm", ppm(1))
-    with site.serving():
-        site.expect("*", "done", "done")
-        yield site
+    site.serve_once()
+    site.run("models", "add", variant(site, "clinic", "1", 0.8))
+    return site
+
+
+@pytest.fixture
+def site(with_two_results, tmp_path):
+    return with_two_results.copy_to(tmp_path / "site")
 
 
 def variant(site, name, version, threshold):
-    model = catalogue.load_model()
+    model = tasks.load_model()
     changes = {"name": name, "version": version, "threshold": threshold}
     data = write_model(model.manifest.model_copy(update=changes), model.arrays)
     return site.drop(f"{name}-{version}-{threshold}.fwm", data, site.root)
 
 
-def ask(site, *words, code=0):
-    done = CliRunner().invoke(
-        app, [*map(str, words), "--root", str(site.root)], catch_exceptions=False
-    )
-    assert done.exit_code == code, done.output
-    return done
-
-
 def listing(site):
-    return {row["model"]: row for row in json.loads(ask(site, "models", "list", "--json").stdout)}
+    return {row["model"]: row for row in json.loads(site.run("models", "list", "--json"))}
 
 
 def mask_in(folder):
@@ -49,15 +44,18 @@ def mask_in(folder):
 
 
 def test_a_new_site_gets_the_default_and_an_upgrade_does_not_change_it(site, monkeypatch):
-    default = catalogue.load_model()
-    monkeypatch.setattr(catalogue, "DEFAULT_MODEL", str(variant(site, "later", "9", 0.5)))
+    default = tasks.load_model()
+    later = variant(site, "cascade", "99", 0.5).rename(site.root / "cascade@99.fwm")
+    shipped = [*tasks.shipped_models(), later]
+    monkeypatch.setattr(tasks, "shipped_models", lambda: shipped)
+    assert tasks.load_model().label == "cascade@99"
     with Database(site.state) as database:
-        models = SiteModels(database)
-        assert models.open(models.active_id()).sha256 == default.sha256
+        assert SiteModels(database).choose().models[0].sha256 == default.sha256
     assert listing(site)[default.label] | {"added_at": None} == {
         "model": default.label,
         "method": default.manifest.method,
         "sha256": default.sha256,
+        "task": "vessels",
         "active": True,
         "shipped": True,
         "results": 2,
@@ -68,29 +66,30 @@ def test_a_new_site_gets_the_default_and_an_upgrade_does_not_change_it(site, mon
 def test_a_version_never_changes(site):
     file = variant(site, "clinic", "1", 0.8)
     for _ in range(2):
-        ask(site, "models", "add", file)
-    other = ask(site, "models", "add", variant(site, "clinic", "1", 0.7), code=1)
-    assert "other bytes" in other.stderr
+        site.run("models", "add", file)
+    other = site.run("models", "add", variant(site, "clinic", "1", 0.7), code=1)
+    assert "other bytes" in other
     assert listing(site)["clinic@1"]["sha256"] == sha256(file.read_bytes())
     assert not listing(site)["clinic@1"]["active"]
-    assert "0.8" in ask(site, "models", "show", "clinic").stdout
+    assert "0.8" in site.run("models", "show", "clinic")
     file.unlink()
 
 
 def test_an_unknown_or_damaged_model_is_never_activated(site):
-    assert "clinic@1" in ask(site, "models", "activate", "nothing", code=1).stderr
-    damaged = site.drop("damaged.fwm", catalogue.load_model().data[:-200], site.root)
-    assert "damaged" in ask(site, "models", "activate", damaged, code=1).stderr
-    assert "No other model" in ask(site, "models", "rollback", code=1).stderr
+    assert "clinic@1" in site.run("models", "activate", "nothing", code=1)
+    damaged = site.drop("damaged.fwm", tasks.load_model().data[:-200], site.root)
+    assert "damaged" in site.run("models", "activate", damaged, code=1)
+    assert "No other model" in site.run("models", "rollback", code=1)
 
 
 def test_reprocess_compares_in_private_and_keeps_the_old_results(site):
     old = site.rows()
     # An earlier mask that staff have moved away is made again for the comparison.
     moved = (site.outbox / old[0]["result_dir"]).rename(site.root / "moved")
-    report = json.loads(site.run("reprocess", "--model", "clinic", "--json").stdout)
+    report = json.loads(site.spawn("reprocess", "--model", "clinic", "--json").stdout)
     moved.rename(site.outbox / old[0]["result_dir"])
-    rows = site.expect("*", *["done"] * 4)
+    rows = site.rows()
+    assert site.statuses() == ["done"] * 4
     assert rows[:2] == old
     dice = {}
     for row in rows[2:]:
@@ -107,9 +106,10 @@ def test_reprocess_compares_in_private_and_keeps_the_old_results(site):
 
 
 def test_reprocess_again_redoes_nothing_and_publishes_only_what_is_asked_for(site):
-    assert "Dice between the masks" in site.run("reprocess", "--model", "clinic").stdout
+    for _ in range(2):
+        assert "Dice between the masks" in site.spawn("reprocess", "--model", "clinic").stdout
     assert len(site.rows()) == 4
-    site.run("reprocess", "--model", "clinic", "--name", "second", "--publish")
+    site.spawn("reprocess", "--model", "clinic", "--name", "second", "--publish")
     assert len(site.rows()) == 5
     assert len(list((site.outbox / "b").iterdir())) == 2
     assert len(list((site.outbox / "a").iterdir())) == 1
@@ -118,27 +118,28 @@ def test_reprocess_again_redoes_nothing_and_publishes_only_what_is_asked_for(sit
 
 
 def test_activation_and_roll_back_reach_the_running_service_and_are_recorded(site):
-    default = catalogue.load_model().label
-    ask(site, "models", "activate", "clinic@1")
-    site.drop("c/1.jpg", jpeg(1))
-    assert site.expect("c/1.jpg", "done")[0]["model"] == "clinic@1"
-    ask(site, "models", "rollback")
-    site.drop("c/2.jpg", jpeg(2))
-    assert site.expect("c/2.jpg", "done")[0]["model"] == default
-    events = site.sql("SELECT model, actor FROM history WHERE kind = 'model_activated'")
+    default = tasks.load_model().label
+    with site.serving():
+        site.run("models", "activate", "clinic@1")
+        site.drop("c/1.jpg", jpeg(1))
+        assert site.expect("c/1.jpg", "done")[0]["model"] == "clinic@1"
+        site.run("models", "rollback")
+        site.drop("c/2.jpg", jpeg(2))
+        assert site.expect("c/2.jpg", "done")[0]["model"] == default
+    query = "SELECT model, actor FROM history WHERE kind = 'model_activated' AND model LIKE 'c%'"
+    events = site.query(query)
     assert [event["model"] for event in events] == [default, "clinic@1", default]
     assert [event["actor"] == "service" for event in events] == [True, False, False]
 
 
 def test_without_a_service_reprocess_can_be_cancelled_and_resumes_by_itself(site):
-    site.stop()
     file = variant(site, "clinic", "2", 0.6)
-    ask(site, "reprocess", "--model", file, "--no-wait")
-    ask(site, "reprocess", "--model", "clinic@2", "--name", "c/", "--cancel")
-    statuses = site.sql("SELECT status FROM audit WHERE model = 'clinic@2' ORDER BY 1")
-    assert [row["status"] for row in statuses] == ["queued", "queued", "skipped", "skipped"]
+    site.run("reprocess", "--model", file, "--no-wait")
+    site.run("reprocess", "--model", "clinic@2", "--name", "b/", "--cancel")
+    statuses = site.query("SELECT status FROM audit WHERE model = 'clinic@2' ORDER BY 1")
+    assert [row["status"] for row in statuses] == ["queued", "skipped"]
     site.drop("unseen.jpg", jpeg(3))
-    report = json.loads(site.run("reprocess", "--model", "clinic@2", "--json").stdout)
-    assert report["runs"] == {"done": 4}
+    report = json.loads(site.spawn("reprocess", "--model", "clinic@2", "--json").stdout)
+    assert report["runs"] == {"done": 2}
     assert site.rows("unseen.jpg") == []
     site.assert_sound()

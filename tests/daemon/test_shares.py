@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 
 import pytest
 
-from funduswatch.daemon.checks import check_folders
-from funduswatch.settings import Settings, SettingsError
+from funduswatch.admin.folders import check_folders
+from funduswatch.core.settings import Settings, SettingsError
 from tests.support.service import Site, jpeg, sha256, until
 from tests.support.shares import Share, fill, need_mounts, small_disk
 
@@ -57,7 +57,7 @@ def test_an_unmounted_share_is_reported_and_a_waiting_file_survives_it(site):
     site.expect("away/*", "waiting")
     site.camera.unmount()
     says(site, "incoming", "mounted")
-    assert "mounted" in site.run("status", code=None).stdout
+    assert "mounted" in site.spawn("status", code=None).stdout
     capture(site, "away/half.jpg", 10)
     capture(site, "away/new.jpg", 11)
     site.camera.mount()
@@ -131,14 +131,14 @@ def test_a_service_starts_and_stops_while_its_share_hangs(tmp_path):
 
 def test_a_single_pass_fails_while_the_outbox_is_away_and_writes_nothing_there(tmp_path):
     site = Site(tmp_path)
-    site.run("serve", "--once", program=RIGGED)
+    site.serve_once(RIGGED)
     site.outbox.rename(tmp_path / "elsewhere")
     site.outbox.mkdir()
     site.drop("eye.jpg", jpeg())
-    assert "mounted" in site.run("serve", "--once", program=RIGGED, code=1).stderr
+    assert "mounted" in site.spawn("serve", "--once", program=RIGGED, code=1).stderr
     assert list(site.outbox.iterdir()) == []
     (site.outbox / ".funduswatch").mkdir()
-    site.run("serve", "--once", program=RIGGED)
+    site.serve_once(RIGGED)
     assert site.statuses() == ["done"]
 
 
@@ -210,7 +210,7 @@ def test_nested_folders_are_refused(tmp_path, setting, folder):
 def test_a_database_on_a_network_file_system_is_refused(tmp_path):
     site = Site(tmp_path / "with space")
     with Share(tmp_path / "server", site.state):
-        assert "local disk" in site.run("serve", "--once", code=1).stderr
+        assert "local disk" in site.spawn("serve", "--once", code=1).stderr
         assert list(site.state.iterdir()) == []
 
 

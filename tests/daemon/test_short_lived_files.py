@@ -11,10 +11,10 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 import numpy as np
 import pytest
 
-from funduswatch.durable import opened, opened_below, write_synced
+from funduswatch.core.durable import opened, opened_below, write_synced
+from funduswatch.delivery.destination import Destination
 from funduswatch.imaging.sample import sample_dicom
-from funduswatch.intake.versions import is_unfinished_copy
-from funduswatch.outbox.destination import Destination
+from funduswatch.ingest.versions import is_unfinished_copy
 from tests.support.service import UNFINISHED, Site, jpeg, ppm, sha256, small_retina
 from tests.support.shares import Share
 
@@ -43,7 +43,7 @@ def secured(site, data):
     """Wait as a camera does before it goes on, but without a race on a busy machine."""
 
     query = "SELECT 1 FROM audit WHERE source_sha256 = ?"
-    site.until(lambda: is_captured(site, sha256(data)) or site.sql(query, sha256(data)))
+    site.until(lambda: is_captured(site, sha256(data)) or site.query(query, sha256(data)))
 
 
 def is_captured(site, text):
@@ -98,7 +98,7 @@ def test_half_a_file_that_is_deleted_gets_a_row_and_a_warning_but_no_result(site
     secured(site, jpeg(20)[:9000])
     file.unlink()
     assert site.expect("half.jpg", "skipped")[0]["reason"] == "removed"
-    assert "before they could be copied" in site.run("status", code=1).stdout
+    assert "before they could be copied" in site.spawn("status", code=1).stdout
 
 
 def test_a_file_or_folder_that_is_renamed_at_once_arrives_once(site):
@@ -117,14 +117,14 @@ def test_a_capture_outlives_a_crash(tmp_path):
     site = Site(tmp_path, settle_seconds=600)
     with site.serving(RIGGED):
         site.until(
-            lambda: json.loads(site.run("status", "--json").stdout)["service"]["last_scan_at"]
+            lambda: json.loads(site.spawn("status", "--json").stdout)["service"]["last_scan_at"]
         )
         file = site.drop("eye.jpg", jpeg())
         secured(site, jpeg())
         file.unlink()
         site.process.kill()
-    site.settings["settle_seconds"] = 0.1
-    site.run("serve", "--once", program=RIGGED)
+    site.configure(settle_seconds=0.1)
+    site.serve_once(RIGGED)
     assert site.statuses() == ["done"]
     site.assert_sound()
 
@@ -149,7 +149,7 @@ def test_without_events_a_file_that_was_seen_and_went_gets_a_row_and_a_warning(t
             ("deleted.jpg", "removed"),
             ("overwritten.ppm", "removed"),
         ]
-        assert "WARNING: 2 went" in site.run("status", code=1).stdout
+        assert "WARNING: 2 went" in site.spawn("status", code=1).stdout
 
 
 def test_another_patients_file_never_takes_over_an_unfinished_run(site):
@@ -175,7 +175,7 @@ def test_a_skipped_file_has_its_patient_and_is_continued_only_by_itself(site):
 def test_a_file_that_kills_its_worker_has_its_patient(tmp_path):
     site = Site(tmp_path, max_attempts=1)
     site.drop("eye.dcm", dicom("P100") + b"GREED")
-    site.run("serve", "--once", program=RIGGED)
+    site.serve_once(RIGGED)
     [row] = site.rows()
     assert (row["reason"], row["patient_id"], row["eye"]) == ("out_of_memory", "P100", "L")
 
@@ -207,7 +207,7 @@ def test_a_path_longer_than_the_kernel_takes_gets_its_result(tmp_path):
         assert row["source_path"] == "/".join([*folders, "eye.jpg"])
         assert not site.problems
     site.assert_sound()
-    site.run("forget", "--run", row["run_id"], "--yes")
+    site.spawn("forget", "--run", row["run_id"], "--yes")
 
 
 @pytest.mark.parametrize("code", [errno.EINVAL, errno.EPERM, errno.EOPNOTSUPP])

@@ -21,7 +21,7 @@ def test_real_files_get_their_outcomes(tmp_path, real_data):
     photographs = [min((real_data / name / "images").iterdir()) for name in ("hrf", "stare")]
     for photograph in photographs:
         shutil.copy(photograph, site.incoming)
-    site.run("serve", "--once")
+    site.serve_once()
     statuses = {row["source_path"]: row["status"] for row in site.rows()}
     assert statuses.keys() == {path.name for path in site.incoming.iterdir()}
     done = {"zeiss_visucam500_color.dcm", *(path.name for path in photographs)}
@@ -37,10 +37,10 @@ def test_a_single_pass_leaves_an_unfinished_copy_waiting_for_the_next(tmp_path):
     site = Site(tmp_path)
     site.drop("eye.jpg", jpeg()[:5000])
     site.drop("other.jpg.part", jpeg(1))
-    site.run("serve", "--once", program=RIGGED)
+    site.serve_once(RIGGED)
     assert site.statuses() == ["waiting"]
     site.drop("eye.jpg", jpeg())
-    site.run("serve", "--once", program=RIGGED)
+    site.serve_once(RIGGED)
     assert site.statuses() == ["done"]
     site.assert_sound()
 
@@ -48,7 +48,7 @@ def test_a_single_pass_leaves_an_unfinished_copy_waiting_for_the_next(tmp_path):
 def test_data_is_synced_before_it_is_renamed_and_before_it_is_recorded(tmp_path):
     need("strace")
     site = Site(tmp_path)
-    site.run("models", "activate", "icf")
+    site.spawn("models", "activate", "icf")
     site.drop("eye.jpg", jpeg())
     trace = [
         "strace",
@@ -98,8 +98,8 @@ def test_what_may_not_be_read_is_reported_and_taken_up_once_it_may(tmp_path):
         site.until(lambda: not site.problems)
         # A handled file that is locked for a while is no new arrival.
         (site.incoming / "locked.jpg").chmod(0)
-        site.until(lambda: site.sql("SELECT 1 FROM sightings WHERE look_at IS NOT NULL"))
+        site.until(lambda: site.query("SELECT 1 FROM seen_files WHERE look_at IS NOT NULL"))
         (site.incoming / "locked.jpg").chmod(0o600)
-        site.until(lambda: not site.sql("SELECT 1 FROM sightings WHERE look_at IS NOT NULL"))
+        site.until(lambda: not site.query("SELECT 1 FROM seen_files WHERE look_at IS NOT NULL"))
     assert site.statuses() == ["superseded", "done", "done"]
     site.assert_sound()

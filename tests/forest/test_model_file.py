@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from funduswatch.errors import ModelError
+from funduswatch.core.errors import ModelError
 from funduswatch.forest import model as model_file
 from funduswatch.forest.model import FORMAT_VERSION, Manifest, read_model, write_model
 from funduswatch.forest.trees import Trees

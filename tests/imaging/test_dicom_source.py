@@ -9,7 +9,7 @@ from pydicom import Dataset, uid
 
 from funduswatch import ImageRefusedError, Reason
 from funduswatch.imaging.decode import decode_image
-from funduswatch.imaging.dicom.source import read_facts
+from funduswatch.imaging.dicom.source import read_metadata
 from tests.support.pictures import compressed_dicom, dataset, dicom, photograph, saved, stored
 
 RGB = photograph(208)
@@ -42,7 +42,7 @@ def deflated_with(marker, filler, repeats):
 @pytest.mark.parametrize("syntax", SYNTAXES)
 def test_half_a_file_gives_the_facts_of_the_whole(syntax):
     data = in_syntax(syntax)
-    facts = read_facts(io.BytesIO(data[: len(data) // 2]))
+    facts = read_metadata(io.BytesIO(data[: len(data) // 2]))
     assert facts == decode_image(data).dicom
     assert (facts.patient_id, facts.patient_name, facts.eye) == ("TEST-0001", "Prüfling^Test", "L")
 
@@ -52,7 +52,7 @@ def test_a_patient_id_is_whole_or_absent_wherever_the_file_ends(tail):
     data = dicom(RGB)
     end = data.index(b"TEST-0001") + 10
     for cut in range(end + 200):
-        facts = read_facts(io.BytesIO(data[:cut] + tail))
+        facts = read_metadata(io.BytesIO(data[:cut] + tail))
         assert facts is None or facts.patient_id == "TEST-0001"
         assert facts or cut < end + 12
 
@@ -68,7 +68,7 @@ def test_a_wrong_table_of_run_lengths_never_reaches_the_decoder(table):
 
 
 def test_what_is_not_dicom_has_no_facts():
-    assert read_facts(io.BytesIO(saved(RGB, "JPEG"))) is None
+    assert read_metadata(io.BytesIO(saved(RGB, "JPEG"))) is None
 
 
 @pytest.mark.parametrize("syntax", SYNTAXES)
@@ -78,7 +78,7 @@ def test_no_damage_raises_an_error(syntax):
         data = bytearray(whole)
         for _ in range(rng.randint(1, 6)):
             data[rng.randrange(132, 900)] = rng.choice([0, 255, rng.randrange(256)])
-        read_facts(io.BytesIO(data))
+        read_metadata(io.BytesIO(data))
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_a_gigabyte_that_is_deflated_is_never_inflated(marker, filler):
     data = deflated_with(marker, filler, 1008)
     tracemalloc.start()
     try:
-        assert read_facts(io.BytesIO(data)).patient_id == "TEST-0001"
+        assert read_metadata(io.BytesIO(data)).patient_id == "TEST-0001"
         with pytest.raises(ImageRefusedError) as caught:
             decode_image(data)
         assert tracemalloc.get_traced_memory()[1] < 200e6

@@ -4,7 +4,7 @@ import pytest
 
 import funduswatch
 from funduswatch.imaging.decode import decode_image
-from funduswatch.measures.values import Flag
+from funduswatch.measures.flags import Flag
 from tests.support.pictures import dicom, photograph, saved
 
 RGB = photograph(560)

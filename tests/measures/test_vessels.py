@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from funduswatch.imaging.masks import decode_mask
-from funduswatch.measures.values import Scale
+from funduswatch.measures.catalogue import Scale
+from funduswatch.measures.graph import trace_graph
 from funduswatch.measures.vessels import choose_scale, measure_vessels
 
 SIDE = 700
@@ -18,7 +19,7 @@ DIAMETERS = [540, 1024, 3000]
 
 
 def measure(mask, diameter_px=SIDE, scale=None):
-    return measure_vessels(mask, np.ones_like(mask), diameter_px, scale)
+    return measure_vessels(trace_graph(mask, np.ones_like(mask), diameter_px), scale)
 
 
 def bar(width, degrees, length=600, start=None):
@@ -103,7 +104,7 @@ def test_a_closed_loop_has_a_length_but_no_tortuosity():
 def test_density_counts_within_the_field_and_spread_spans_two_calibres():
     mask = np.roll(bar(6, 0, 400), 100, axis=0) | bar(14, 0, 400)
     field = np.hypot(X, Y) < 300
-    found = measure_vessels(mask, field, 600)
+    found = measure_vessels(trace_graph(mask, field, 600))
     assert found.vessel_density_fraction == pytest.approx(8000 / (math.pi * 300**2), rel=0.001)
     assert found.calibre_iqr_px == pytest.approx(8, abs=0.3)
 
@@ -148,11 +149,25 @@ def test_a_real_label_measures_the_same_turned_or_at_twice_the_size(real_data):
         decode_mask(min((real_data / "chase" / kind).iterdir()).read_bytes())
         for kind in ("vessels", "fov")
     ]
-    upright = measure_vessels(*planes, 920)
-    turned = measure_vessels(*map(np.rot90, planes), 920)
-    doubled = measure_vessels(*(plane.repeat(2, 0).repeat(2, 1) for plane in planes), 1840)
+    upright = measure_vessels(trace_graph(*planes, 920))
+    turned = measure_vessels(trace_graph(*map(np.rot90, planes), 920))
+    doubled = measure_vessels(
+        trace_graph(*(plane.repeat(2, 0).repeat(2, 1) for plane in planes), 1840)
+    )
     names = ["vessel_density_fraction", "tortuosity_ratio", "fractal_dimension"]
     names += ["centre_line_length_field_diameters", "calibre_median_field_diameters"]
     for other in (turned, doubled):
         for name in names:
             assert getattr(other, name) == pytest.approx(getattr(upright, name), rel=0.02), name
+
+
+@pytest.mark.parametrize("turn", [0, 20, 40])
+def test_the_graph_of_a_crossing_has_one_junction_and_each_arms_width(turn):
+    mask = bar(10, turn) | bar(6, turn + 80)
+    graph = trace_graph(mask, np.ones_like(mask), 1024)
+    [junction] = graph.junctions_px
+    assert np.allclose(junction, np.array(mask.shape[::-1]) / 2, atol=8)
+    arms = np.flatnonzero((graph.ends < 0).any(axis=1))
+    assert np.sort(graph.ends[arms], axis=1).tolist() == [[-1, 0]] * 4
+    widths = [np.nanmedian(graph.widths_px[graph.starts[i] : graph.starts[i + 1]]) for i in arms]
+    assert sorted(widths) == pytest.approx([6, 6, 10, 10], abs=0.4)

@@ -6,13 +6,12 @@ import pytest
 from sqlalchemy import func, inspect, select
 from sqlalchemy.exc import IntegrityError
 
-from funduswatch.errors import RefusedError
-from funduswatch.packaged import packaged_folder
+from funduswatch.core.build import packaged_folder
+from funduswatch.core.errors import RefusedError
 from funduswatch.store import schema, upgrade
 from funduswatch.store.database import Database
 from funduswatch.store.history import record_event
-from funduswatch.store.instance import AlreadyServingError, is_serving, sole_instance
-from funduswatch.store.layout import Layout
+from funduswatch.store.layout import AlreadyServingError, Layout, is_serving, sole_instance
 
 
 @pytest.fixture
@@ -28,9 +27,20 @@ def count_events(database):
 
 def test_migrations_build_the_tables_that_the_code_expects(database):
     built = inspect(database.engine)
+    assert set(built.get_table_names()) == {"alembic_version", *schema.metadata.tables}
     for name, table in schema.metadata.tables.items():
         found = {column["name"]: column["nullable"] for column in built.get_columns(name)}
         assert found == {column.name: column.nullable for column in table.columns}
+
+
+@pytest.mark.parametrize("table", schema.metadata.tables.values(), ids=str)
+def test_each_column_says_what_erasure_does_and_can_be_erased_so(table):
+    kinds = {column.name: column.info.get("erasure") for column in table.c}
+    assert set(kinds.values()) <= set(schema.Erasure)
+    if erased := [name for name, kind in kinds.items() if kind is not schema.KEEP]:
+        assert table is schema.runs or "run_id" in kinds
+        is_whole_row = {*erased, "run_id"} == set(kinds)
+        assert is_whole_row or all(table.c[name].nullable for name in erased)
 
 
 def test_commits_are_fully_synced_to_a_write_ahead_log(database):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from funduswatch.clock import to_timestamp
+from funduswatch.core.clock import to_timestamp
 from funduswatch.store.database import Database
 from funduswatch.store.filters import RunFilter, matching_ids
 from tests.support.records import add_model, add_run

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from sqlalchemy import update
 
-from funduswatch.measures.values import Measurements
+from funduswatch.measures.catalogue import Measurements
 from funduswatch.store.database import Database
 from funduswatch.store.schema import Status, runs
 from tests.support.machine import need

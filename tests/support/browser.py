@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
-from funduswatch.review.access import site_token
+from funduswatch.web.access import site_token
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from funduswatch.forest.model import Manifest, _content_sha256, read_model, writ
 from funduswatch.forest.trees import Trees
 from funduswatch.imaging.decode import decode_image
 from funduswatch.imaging.dicom import output
-from funduswatch.imaging.dicom.source import read_facts
+from funduswatch.imaging.dicom.source import read_metadata
 from funduswatch.imaging.encode import encode_jpeg
 from tests.support import pictures
 from tests.support.pictures import compressed_dicom, dataset, deepened, ppm, saved, stored
@@ -154,7 +154,7 @@ def try_damaged(parser, seed):
             return "refused"
         return "read"
     data = mutated(valid, rng)
-    read_facts(io.BytesIO(data))
+    read_metadata(io.BytesIO(data))
     try:
         picture = decode_image(data)
     except ImageRefusedError:

@@ -15,16 +15,16 @@ from pathlib import Path
 
 from sqlalchemy import Engine, event
 
+from funduswatch.core.logs import configure_logging
+from funduswatch.core.settings import load_settings
 from funduswatch.daemon import supervisor
-from funduswatch.logs import configure_logging
-from funduswatch.settings import load_settings
 from tests.support.rigged import process_image
 
 
 class ThreadWorkers(ThreadPoolExecutor):
     capacity = 1
 
-    def warm(self, model):
+    def warm(self, models):
         pass
 
     def submit(self, *job):
@@ -63,7 +63,7 @@ def live(root, step=None):
         if step:
             die_at(step)
         processed = root / "processed" if (root / "processed").exists() else None
-        supervisor.serve(load_settings(root=root, processed=processed), once=True)
+        supervisor.serve(load_settings(root / "site.toml", processed=processed), once=True)
     except BaseException:
         sys.excepthook(*sys.exc_info())
         os._exit(1)

@@ -2,11 +2,12 @@
 
 from sqlalchemy import insert
 
-from funduswatch.store.schema import models, names, runs
+from funduswatch.store.schema import identifiers, models, runs
 
 
 def add_model(connection, name, version):
     model = {"name": name, "version": version, "sha256": name + version, "method": name}
+    model["task"] = "vessels"
     added = connection.execute(insert(models), model | {"added_at": "2027", "manifest": {}})
     return added.inserted_primary_key.id
 
@@ -15,4 +16,4 @@ def add_run(connection, run_id, source_path="eye.jpg", patient_id=None, patient_
     usual = {"arrival_id": run_id, "status": "done", "received_at": "2027-01-02T12:00:00.000Z"}
     connection.execute(insert(runs), usual | run | {"id": run_id})
     identity = {"source_path": source_path, "patient_id": patient_id, "patient_name": patient_name}
-    connection.execute(insert(names), identity | {"run_id": run_id})
+    connection.execute(insert(identifiers), identity | {"run_id": run_id})

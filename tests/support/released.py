@@ -3,7 +3,6 @@
 import io
 import os
 import subprocess
-import sys
 import tarfile
 
 import pytest
@@ -26,11 +25,3 @@ def released_source(folder):
             archive.extraction_filter = getattr(tarfile, "data_filter", None)
             archive.extractall(folder)
     return folder / "service"
-
-
-def run_released(source, clinic, *words):
-    command = [sys.executable, "-m", "funduswatch", *words, "--config", clinic.config]
-    environment = os.environ | {"PYTHONPATH": str(source)}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout

@@ -12,13 +12,21 @@ import time
 import types
 from pathlib import Path
 
-from funduswatch.analysis.facts import Facts, ImageFacts, ModelFacts, Refusal, Result
 from funduswatch.cli.main import app
-from funduswatch.measures.values import Measurements, Quality
-from funduswatch.reasons import Reason
+from funduswatch.core.reasons import Reason
+from funduswatch.measures.catalogue import Measurements
+from funduswatch.measures.flags import Quality
+from funduswatch.pipeline.metadata import (
+    ImageMetadata,
+    ModelMetadata,
+    Refusal,
+    Result,
+    ResultMetadata,
+)
+from funduswatch.retina.tasks import task_of
 
 
-def process_image(data, model, options):
+def process_image(data, models, options):
     cue = b"" if Path(os.environ.get("RIG_CURED", "/absent")).exists() else data[-40:]
     if b"CRASH" in cue:
         os.write(2, b"a decoder's last words about Prufling")
@@ -36,12 +44,13 @@ def process_image(data, model, options):
     if b"\xff\xd9#" not in data:
         return Refusal(Reason.INCOMPLETE)
     files = {"mask.png": hashlib.sha256(data).digest(), "overlay.jpg": data[::-1]}
-    manifest = model.manifest
-    facts = Facts(
-        image=ImageFacts("JPEG", "rigged", 400, 400, 8, False),
+    used = {task_of(model).name: ModelMetadata.of(model) for model in models}
+    metadata = ResultMetadata(
+        image=ImageMetadata("JPEG", "rigged", 400, 400, 8, False),
         camera=None,
         dicom=None,
-        model=ModelFacts(manifest.name, manifest.version, model.sha256, manifest.method, 0.5),
+        model=used["vessels"],
+        models=used,
         software={},
         settings=options.to_dict(),
         field_px=1,
@@ -51,11 +60,11 @@ def process_image(data, model, options):
         outputs={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
         timings_ms={},
     )
-    return Result(files, facts)
+    return Result(files, metadata)
 
 
 def rig():
-    stand_in = types.ModuleType("funduswatch.analysis.worker")
+    stand_in = types.ModuleType("funduswatch.pipeline.worker")
     stand_in.process_image, stand_in.warm_up = process_image, lambda _model: None
     sys.modules[stand_in.__name__] = stand_in
 

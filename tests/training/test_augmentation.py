@@ -2,11 +2,11 @@ import cv2
 import numpy as np
 import pytest
 
+from funduswatch.retina.field import find_field
+from funduswatch.retina.vessels.cascade.method import CascadeParameters
 from funduswatch.training.cascade.real_lesions import cut_lesions, paste_lesions
 from funduswatch.training.cascade.samples import UNKNOWN, make_sample, make_source, narrow_field
 from funduswatch.training.labelled import Labelled, trimmed
-from funduswatch.vessels.cascade.method import CascadeParameters
-from funduswatch.vessels.field import find_field
 from tests.support.labelled import drawn_fundus
 
 PLAIN = CascadeParameters(augmented_share=0, jpeg_share=0, zoomed_share=1)

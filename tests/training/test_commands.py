@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 
 import funduswatch
 from funduswatch.cli.main import app
-from funduswatch.vessels.catalogue import load_model
-from funduswatch.vessels.field import find_field
-from funduswatch.vessels.segmentation import segment_pixels
+from funduswatch.retina.field import find_field
+from funduswatch.retina.tasks import load_model
+from funduswatch.retina.vessels.segmentation import segment_pixels
 from tests.support.labelled import drawn_fundus, write_data_set
 from tests.support.pictures import photograph
 

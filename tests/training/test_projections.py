@@ -1,7 +1,7 @@
 import numpy as np
 
+from funduswatch.retina.vessels.cascade.steering import PLAIN_FEATURES
 from funduswatch.training.cascade.projections import choose_taps
-from funduswatch.vessels.cascade.steering import PLAIN_FEATURES
 
 
 def test_the_chosen_taps_are_those_that_tell_and_no_two_say_the_same():

@@ -2,28 +2,27 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
-from functools import partial
 
 import numpy as np
 import pytest
 
 from funduswatch import Reason
-from funduswatch.analysis.facts import Options
-from funduswatch.analysis.worker import process_image
-from funduswatch.settings import Settings, SettingsError
-from funduswatch.vessels.catalogue import load_model
+from funduswatch.core.settings import Settings, SettingsError
+from funduswatch.pipeline.metadata import Options
+from funduswatch.pipeline.worker import process_image
+from funduswatch.retina.tasks import load_models
 from funduswatch.workers.cluster import ClusterWorkers
-from funduswatch.workers.seam import JobFailedError, WorkersUnavailableError
-from funduswatch.workers.start import start_workers
-from tests.support import clinic
+from funduswatch.workers.local import start_workers
+from funduswatch.workers.protocol import JobFailedError, WorkersUnavailableError
 from tests.support.cluster import Cluster, write_certificates
 from tests.support.pictures import photograph, ppm
+from tests.support.service import until
 
 IMAGES = [ppm(np.roll(photograph(320), shift, axis=1)) for shift in range(8)]
 # A worker that notes each job, holds it while a file named "hold" exists, and fails on request.
 OBSERVED = """
 import os, pathlib, time
-from funduswatch.analysis import worker
+from funduswatch.pipeline import worker
 def observed(data, model, options, real=worker.process_image):
     pathlib.Path(f"job-{os.getpid()}").touch()
     while pathlib.Path("hold").exists() or data == b"hang":
@@ -46,14 +45,11 @@ def connect(cluster, patience_seconds=120, **settings):
 
 
 def submit(workers, data):
-    return workers.submit(data, load_model(), Options())
+    return workers.submit(data, load_models(), Options())
 
 
 def local_mask_sha256(data):
-    return process_image(data, load_model(), Options()).facts.outputs["mask.png"]
-
-
-wait_for = partial(clinic.wait_for, seconds=120)
+    return process_image(data, load_models(), Options()).metadata.outputs["mask.png"]
 
 
 def test_masks_equal_the_local_ones_and_a_killed_worker_loses_none(cluster):
@@ -61,13 +57,13 @@ def test_masks_equal_the_local_ones_and_a_killed_worker_loses_none(cluster):
     doomed, _ = (cluster.start_worker(preload=OBSERVED) for _ in range(2))
     (cluster.folder / "hold").touch()
     with connect(cluster) as workers:
-        workers.warm(load_model())
-        wait_for(lambda: workers.capacity == 4)
+        workers.warm(load_models())
+        until(lambda: workers.capacity == 4)
         futures = [submit(workers, data) for data in IMAGES]
-        wait_for((cluster.folder / f"job-{doomed.pid}").exists)
+        until((cluster.folder / f"job-{doomed.pid}").exists)
         cluster.kill(doomed)
         (cluster.folder / "hold").unlink()
-        masks = [future.result(120).facts.outputs["mask.png"] for future in futures]
+        masks = [future.result(120).metadata.outputs["mask.png"] for future in futures]
         assert masks == [local_mask_sha256(data) for data in IMAGES]
 
         assert submit(workers, b"%PDF-1.4").result(120).reason is Reason.DOCUMENT
@@ -96,11 +92,11 @@ def test_the_service_loses_nothing_when_the_scheduler_is_killed(cluster, tmp_pat
     command = [sys.executable, "-m", "funduswatch", "serve", "--root", tmp_path, "--config", config]
     with subprocess.Popen(command) as service:
         try:
-            wait_for((cluster.folder / f"job-{worker.pid}").exists)
+            until((cluster.folder / f"job-{worker.pid}").exists)
             cluster.kill(scheduler)
             (cluster.folder / "hold").unlink()
             cluster.start_scheduler(), cluster.start_worker()
-            wait_for(lambda: len(done()) == len(IMAGES))
+            until(lambda: len(done()) == len(IMAGES))
         finally:
             service.terminate()
     assert service.returncode == 0
@@ -116,7 +112,7 @@ def test_a_job_that_hangs_fails_alone_and_the_nanny_restores_the_worker(cluster,
     cluster.start_scheduler(), cluster.start_worker(preload=OBSERVED, nanny=True)
     with connect(cluster, job_seconds=2) as workers:
         hanging = submit(workers, b"hang")
-        wait_for(lambda: any(cluster.folder.glob("job-*")))
+        until(lambda: any(cluster.folder.glob("job-*")))
         waiting = submit(workers, b"")
         assert hanging.exception(120).reason is Reason.WORKER_CRASHED
         assert waiting.result(120).reason is Reason.EMPTY
@@ -125,17 +121,17 @@ def test_a_job_that_hangs_fails_alone_and_the_nanny_restores_the_worker(cluster,
 def test_a_worker_of_another_version_and_a_stranger_are_refused(cluster, tmp_path):
     cluster.start_scheduler()
     cluster.start_worker(preload=f"{OBSERVED}\nimport funduswatch\nfunduswatch.__version__ = '0.0'")
-    wait_for(lambda: "Registered to" in cluster.log.read_text())
+    until(lambda: "Registered to" in cluster.log.read_text())
     with connect(cluster, patience_seconds=1) as workers:
-        wait_for(lambda: "exactly" in str(submit(workers, IMAGES[0]).exception(120)))
-    wait_for(lambda: "it has funduswatch 0.0" in cluster.log.read_text())
+        until(lambda: "exactly" in str(submit(workers, IMAGES[0]).exception(120)))
+    until(lambda: "it has funduswatch 0.0" in cluster.log.read_text())
     assert not any(cluster.folder.glob("job-*"))
 
     strangers = write_certificates(tmp_path / "other") | {
         "cluster_ca_file": cluster.folder / "ca.pem"
     }
     with connect(cluster, patience_seconds=1, **strangers) as workers:
-        wait_for(lambda: "certificates" in str(submit(workers, IMAGES[0]).exception(120)))
+        until(lambda: "certificates" in str(submit(workers, IMAGES[0]).exception(120)))
 
 
 def test_closing_releases_those_who_wait(cluster):

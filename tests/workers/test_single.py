@@ -3,7 +3,7 @@ import pytest
 
 from funduswatch import Reason
 from funduswatch.imaging.decode import decode_image
-from funduswatch.workers.seam import JobFailedError
+from funduswatch.workers.protocol import JobFailedError
 from funduswatch.workers.single import PhotographDecoder
 from tests.support.pictures import dicom, photograph, saved
 

@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from funduswatch.cli.filters import with_filters
-from funduswatch.cli.options import ConfigOption, RootOption
+from funduswatch.cli.options import ConfigOption, RootOption, open_database, settings_from
 from funduswatch.cli.printing import print_table, printable
-from funduswatch.errors import RefusedError
+from funduswatch.core.errors import RefusedError
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
     from funduswatch.store.filters import RunFilter
-    from funduswatch.store.records import Record, Story
+    from funduswatch.store.records import RunDetail, ViewRow
 
 PAGE_ROWS = 50
 
@@ -63,19 +63,18 @@ def audit(
     root: RootOption = None,
 ) -> None:
     """List, explain or export what happened to each file, newest first."""
-    from funduswatch.operations.export import describe_export, write_csv, write_json
-    from funduswatch.operations.questions import resolve_runs
-    from funduswatch.settings import load_settings
+    from funduswatch.admin.filters import resolve_runs
+    from funduswatch.admin.formatting import describe_export, write_csv, write_json
     from funduswatch.store import records
-    from funduswatch.store.database import Database, record_if_allowed
+    from funduswatch.store.database import record_if_allowed
 
-    settings = load_settings(config, root)
+    settings = settings_from(config, root)
     if form is None and out:
         form = Format.JSON if out.suffix.lower() == ".json" else Format.CSV
     wanted = replace(wanted, before_run=before)
     if mask:
         wanted = replace(wanted, mask_sha256=hashlib.sha256(mask.read_bytes()).hexdigest())
-    with Database(settings.state, "read") as database, database.read() as connection:
+    with open_database(settings.state, "read") as database, database.read() as connection:
         if file is not None:
             wanted = replace(wanted, run_ids=resolve_runs(connection, file, settings.incoming))
         with _output(out, form):
@@ -99,8 +98,8 @@ def audit(
                     typer.echo(more, err=True)
 
 
-def print_runs(runs: Sequence["Record"]) -> None:
-    from funduswatch.operations.wording import local_time
+def print_runs(runs: Sequence["ViewRow"]) -> None:
+    from funduswatch.admin.formatting import local_time
 
     if not runs:
         typer.echo("No run matches.")
@@ -145,46 +144,46 @@ def _output(path: Path | None, form: Format | None) -> Iterator[None]:
         raise
 
 
-def _tell(connection: "Connection", runs: Sequence["Record"], form: Format | None) -> None:
-    from funduswatch.store.records import read_story
+def _tell(connection: "Connection", runs: Sequence["ViewRow"], form: Format | None) -> None:
+    from funduswatch.store.records import read_detail
 
-    stories = [story for run in runs if (story := read_story(connection, run["run_id"]))]
+    details = [detail for run in runs if (detail := read_detail(connection, run["run_id"]))]
     if form is Format.JSON:
-        typer.echo(json.dumps(list(map(asdict, stories)), indent=2, ensure_ascii=False))
-    elif stories:
-        for story in stories:
-            _print_story(story)
+        typer.echo(json.dumps(list(map(asdict, details)), indent=2, ensure_ascii=False))
+    elif details:
+        for detail in details:
+            _print_detail(detail)
     else:
         print_runs(())
 
 
-def _print_story(story: "Story") -> None:
-    from funduswatch.operations import wording
+def _print_detail(detail: "RunDetail") -> None:
+    from funduswatch.admin import formatting
 
-    run = story.run
+    run = detail.run
     typer.secho(f"Run {run['run_id']}: {run['status']}", bold=True)
-    if reason := wording.reason_of(run):
+    if reason := formatting.reason_of(run):
         typer.echo(printable(f"  {reason}: {reason.describe(run['reason_detail'] or '')}"))
     about = {
-        "Patient": " ".join(filter(None, (run["patient_id"], wording.patient_name(run)))),
-        "Eye": wording.EYES.get(run["eye"]),
-        "Flags": ", ".join(wording.flag_labels(run)),
+        "Patient": " ".join(filter(None, (run["patient_id"], formatting.patient_name(run)))),
+        "Eye": formatting.EYES.get(run["eye"]),
+        "Flags": ", ".join(formatting.flag_labels(run)),
     }
     facts = {label: text for label, text in about.items() if text}
-    plain, technical = wording.describe_provenance(story)
+    plain, technical = formatting.describe_provenance(detail)
     print_table((facts | plain | technical).items(), indent="  ")
     sections: dict[str, Sequence[Sequence[object]]] = {
-        "Measurements": list(wording.describe_measurements(story.measurements).items()),
+        "Measurements": list(formatting.describe_measurements(detail.measurements).items()),
         "Attempts": [
-            (a["number"], wording.local_time(a["started_at"]), a["outcome"], a["error"])
-            for a in story.attempts
+            (a["number"], formatting.local_time(a["started_at"]), a["outcome"], a["error"])
+            for a in detail.attempts
         ],
         "History": [
-            (wording.local_time(event["at"]), event["actor"], wording.describe_event(event))
-            for event in story.history
+            (formatting.local_time(event["at"]), event["actor"], formatting.describe_event(event))
+            for event in detail.history
         ],
         "Other runs of this arrival": [
-            (other["run_id"], other["status"], other["model"]) for other in story.other_runs
+            (other["run_id"], other["status"], other["model"]) for other in detail.other_runs
         ],
     }
     for heading, rows in sections.items():

@@ -1,15 +1,18 @@
-"""`funduswatch backup` and `funduswatch restore`."""
+"""`funduswatch backup`, `restore` and `republish`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from funduswatch.cli.options import ConfigOption, RootOption
+from funduswatch.cli.filters import with_filters
+from funduswatch.cli.options import ConfigOption, RootOption, open_database, settings_from
 from funduswatch.cli.printing import counted
 
 if TYPE_CHECKING:
-    from funduswatch.operations.backup import Copy
+    from funduswatch.admin.backup import CopyReport
+if TYPE_CHECKING:
+    from funduswatch.store.filters import RunFilter
 
 
 def backup(
@@ -21,10 +24,9 @@ def backup(
     root: RootOption = None,
 ) -> None:
     """Copy the database, originals and models, consistently, while the service runs."""
-    from funduswatch.operations.backup import back_up
-    from funduswatch.settings import load_settings
+    from funduswatch.admin.backup import back_up
 
-    settings = load_settings(config, root)
+    settings = settings_from(config, root)
     keep = None if folder else settings.backups_kept
     _report("Backed up", back_up(settings, folder or settings.backup_folder, keep))
 
@@ -35,13 +37,12 @@ def restore(
     root: RootOption = None,
 ) -> None:
     """Fill an empty state folder from a backup, checking every file."""
-    from funduswatch.operations.backup import restore as restore_state
-    from funduswatch.settings import load_settings
+    from funduswatch.admin.backup import restore as restore_state
 
-    _report("Restored", restore_state(load_settings(config, root), backup))
+    _report("Restored", restore_state(settings_from(config, root), backup))
 
 
-def _report(verb: str, copy: "Copy") -> None:
+def _report(verb: str, copy: "CopyReport") -> None:
     typer.echo(f"{verb} the database and {counted(copy.files, 'file')} to {copy.folder}")
     for path in copy.lost:
         typer.echo(f"Missing or altered, so not copied: {path}", err=True)
@@ -52,3 +53,34 @@ def _report(verb: str, copy: "Copy") -> None:
     elif copy.adopted:
         typer.echo(f"Recorded {counted(copy.adopted, 'newer result')} from the outbox.")
     raise typer.Exit(1 if copy.lost or copy.tampering else 0)
+
+
+@with_filters()
+def republish(wanted: "RunFilter", config: ConfigOption = None, root: RootOption = None) -> None:
+    """Rebuild missing result folders from the stored originals, as after a restore."""
+    import os
+    from contextlib import closing
+
+    from rich.console import Console
+
+    from funduswatch.admin.folders import check_folders, staff_group_id
+    from funduswatch.admin.republish import Outcome, Republisher
+    from funduswatch.workers.local import start_workers
+
+    settings = settings_from(config, root)
+    check_folders(settings)
+    os.umask(0o027)
+    rebuilt = 0
+    with open_database(settings.state) as database, Console().status("Looking") as spinner:
+        republisher = Republisher(settings, database, staff_group_id(settings))
+        if not (missing := republisher.find_missing(wanted)):
+            typer.echo("No result is missing.")
+            return
+        with closing(start_workers(settings)) as workers:
+            for run_id, outcome in republisher.rebuild(missing, workers):
+                rebuilt += outcome in (Outcome.REBUILT, Outcome.REPLACED)
+                spinner.update(f"Rebuilt {rebuilt:,} of {len(missing):,}")
+                if outcome is not Outcome.REBUILT:
+                    print(f"Run {run_id}: {outcome}.")
+    typer.echo(f"Rebuilt {rebuilt:,} of {counted(len(missing), 'missing result')}.")
+    raise typer.Exit(0 if rebuilt == len(missing) else 1)

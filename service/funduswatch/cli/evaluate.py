@@ -12,7 +12,7 @@ import typer
 from funduswatch.cli import labelled_data as data
 from funduswatch.cli.printing import print_table, printable
 from funduswatch.cli.progress import ProgressReport
-from funduswatch.spreadsheet import as_text
+from funduswatch.core.spreadsheet import as_text
 
 if TYPE_CHECKING:
     from funduswatch.training.evaluation import Score
@@ -50,8 +50,8 @@ def evaluate(
         raise typer.BadParameter("--roc must end in .png, .svg or .pdf.")
     examples = data.list_examples("test", manifest, dataset, (images, masks, fields))
 
+    from funduswatch.retina.tasks import load_model
     from funduswatch.training import evaluation, pictures
-    from funduswatch.vessels.catalogue import load_model
 
     loaded = load_model(model)
     scores = evaluation.evaluate(loaded, examples, ProgressReport(), overlays)

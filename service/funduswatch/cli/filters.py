@@ -50,7 +50,7 @@ def with_filters(model_option: str = "--model") -> Callable[[Callable[..., None]
 
 
 def _read_filter(given: dict[str, list[str] | None]) -> "RunFilter":
-    from funduswatch.operations.questions import parse_filter
+    from funduswatch.admin.filters import parse_filter
 
     for key, values in given.items():
         if values and len(values) > 1 and key != "status":

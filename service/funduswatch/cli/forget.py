@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from funduswatch.cli.options import ConfigOption, RootOption
+from funduswatch.cli.options import ConfigOption, RootOption, open_database, settings_from
 from funduswatch.cli.printing import counted, print_table, printable
-from funduswatch.errors import PassingError, RefusedError
+from funduswatch.core.errors import RefusedError, TransientError
 
 if TYPE_CHECKING:
-    from funduswatch.operations.forget import Plan
-    from funduswatch.settings import Settings
-    from funduswatch.store.holdings import Holding
+    from funduswatch.admin.forget import Plan
+    from funduswatch.core.settings import Settings
+    from funduswatch.store.stored_files import RunFiles
 
 
 def forget(
@@ -44,17 +44,15 @@ def forget(
     root: RootOption = None,
 ) -> None:
     """Erase a patient's or a file's images, results and names for good. Shows them first."""
-    from funduswatch.operations import forget as erasing
-    from funduswatch.operations.questions import source_filter
-    from funduswatch.settings import load_settings
-    from funduswatch.store.database import Database
+    from funduswatch.admin import forget as erasing
+    from funduswatch.admin.filters import source_filter
     from funduswatch.store.filters import RunFilter
 
     if sum([patient is not None, file is not None, run is not None, expired]) != 1:
         raise typer.BadParameter("give one of --patient, --file, --run and --expired")
     if (ticket is not None or confirm_gone) if expired else trust_clock:
         raise typer.BadParameter("--trust-clock is for --expired, and the others for a request")
-    settings = load_settings(config, root)
+    settings = settings_from(config, root)
     if expired:
         _expire(settings, yes, trust_clock)
         return
@@ -62,7 +60,7 @@ def forget(
         wanted = source_filter(file, settings.incoming)
     else:
         wanted = RunFilter(patient=patient) if run is None else RunFilter(run_ids=(run,))
-    with Database(settings.state) as database:
+    with open_database(settings.state) as database:
         plan = erasing.plan_forgetting(settings, database, wanted)
         if ticket is not None:
             _check_ticket(ticket, plan)
@@ -123,8 +121,8 @@ def _show(plan: "Plan", by_patient: bool) -> None:
     typer.echo(f"Files with no known patient: {count:,}.{hint if count else ''}")
 
 
-def _show_what_remains(settings: "Settings", plan: "Plan", erased: list["Holding"]) -> None:
-    from funduswatch.operations.leftovers import SourceFile, find_leftovers
+def _show_what_remains(settings: "Settings", plan: "Plan", erased: list["RunFiles"]) -> None:
+    from funduswatch.admin.forget import SourceFile, find_leftovers
 
     sources = [
         SourceFile(run.source_path, run.source_sha256, run.size_bytes, run.processed_path)
@@ -140,14 +138,13 @@ def _show_what_remains(settings: "Settings", plan: "Plan", erased: list["Holding
 
 
 def _expire(settings: "Settings", yes: bool, trust_clock: bool) -> None:
-    from funduswatch.operations import retention
-    from funduswatch.store.database import Database
+    from funduswatch.admin import retention
 
     before = retention.cut_offs(settings, datetime.now().astimezone())
     if not before:
         typer.echo("No retention period is set, so nothing expires.")
         return
-    with Database(settings.state) as database:
+    with open_database(settings.state) as database:
         expiry = retention.plan_expiry(settings, database, before, trust_clock)
         for part, run_ids in expiry.due.items():
             runs = counted(len(run_ids), "run")
@@ -173,4 +170,4 @@ def _expire(settings: "Settings", yes: bool, trust_clock: bool) -> None:
         )
         problems.append(held) if expiry.is_new_jump else typer.echo(held)
     if problems:
-        raise PassingError("\n".join(problems))
+        raise TransientError("\n".join(problems))

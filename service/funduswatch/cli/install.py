@@ -42,7 +42,7 @@ def install(
 
     An option that is left out keeps its installed value, or else its default.
     """
-    from funduswatch.operations import install as setup
+    from funduswatch.admin import install as setup
 
     settings, config_text = setup.site_settings(
         {

@@ -10,34 +10,37 @@ from funduswatch import __version__
 from funduswatch.cli import (
     audit,
     backup,
-    demo,
     evaluate,
     forget,
     install,
     models,
     reprocess,
-    republish,
-    retry,
-    review,
     segment,
     serve,
     status,
     train,
-    verify,
 )
-from funduswatch.errors import FunduswatchError
+from funduswatch.core.errors import FunduswatchError
 
-IMAGES = "Images"
-RECORDS = "Records"
-MODELS = "Models"
-OPERATIONS = "Operations"
-
+_COMMANDS: dict[str, list[Any]] = {
+    "Images": [segment.segment, serve.serve, serve.demo],
+    "Records": [status.status, audit.audit, status.verify, serve.review],
+    "Models": [train.train, evaluate.evaluate, models.app, reprocess.reprocess],
+    "Operations": [
+        reprocess.retry,
+        install.install,
+        backup.backup,
+        backup.restore,
+        backup.republish,
+        forget.forget,
+    ],
+}
 _SERVICE_CACHE = "/var/cache/funduswatch"
 
 
 class _Commands(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        for heading in (IMAGES, RECORDS, MODELS, OPERATIONS):
+        for heading in _COMMANDS:
             rows = [
                 (name, command.get_short_help_str(limit=200))
                 for name, command in self.commands.items()
@@ -90,27 +93,9 @@ def main(
         os.environ.setdefault("NUMBA_CACHE_DIR", _SERVICE_CACHE)
 
 
-# Images
-app.command(rich_help_panel=IMAGES)(segment.segment)
-app.command(rich_help_panel=IMAGES)(serve.serve)
-app.command(rich_help_panel=IMAGES)(demo.demo)
-
-# Records
-app.command(rich_help_panel=RECORDS)(status.status)
-app.command(rich_help_panel=RECORDS)(audit.audit)
-app.command(rich_help_panel=RECORDS)(verify.verify)
-app.command(rich_help_panel=RECORDS)(review.review)
-
-# Models
-app.command(rich_help_panel=MODELS)(train.train)
-app.command(rich_help_panel=MODELS)(evaluate.evaluate)
-app.add_typer(models.app, name="models", rich_help_panel=MODELS)
-app.command(rich_help_panel=MODELS)(reprocess.reprocess)
-
-# Operations
-app.command(rich_help_panel=OPERATIONS)(retry.retry)
-app.command(rich_help_panel=OPERATIONS)(install.install)
-app.command(rich_help_panel=OPERATIONS)(backup.backup)
-app.command(rich_help_panel=OPERATIONS)(backup.restore)
-app.command(rich_help_panel=OPERATIONS)(republish.republish)
-app.command(rich_help_panel=OPERATIONS)(forget.forget)
+for heading, commands in _COMMANDS.items():
+    for command in commands:
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name="models", rich_help_panel=heading)
+        else:
+            app.command(rich_help_panel=heading)(command)

@@ -1,15 +1,14 @@
 """`funduswatch models`: list, show, add and activate."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from funduswatch.cli.options import ConfigOption, RootOption
+from funduswatch.cli.options import ConfigOption, RootOption, open_database, settings_from
 from funduswatch.cli.printing import print_table
-from funduswatch.errors import ModelError
+from funduswatch.core.errors import ModelError
 
 if TYPE_CHECKING:
     from funduswatch.store.database import Database
@@ -20,14 +19,6 @@ Spec = Annotated[str, typer.Argument(metavar="MODEL", help="A name, name@version
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-@dataclass(frozen=True)
-class _Place:
-    """--config and --root count both before and after the subcommand."""
-
-    config: Path | None
-    root: Path | None
-
-
 @app.callback(invoke_without_command=True)
 def models(
     context: typer.Context,
@@ -36,7 +27,7 @@ def models(
     as_json: JsonOption = False,
 ) -> None:
     """List, show, add and activate the site's models."""
-    context.obj = _Place(config, root)
+    context.obj = config, root  # They count both before and after the subcommand.
     if context.invoked_subcommand is None:
         list_models(context, as_json=as_json)
 
@@ -49,7 +40,7 @@ def list_models(
     as_json: JsonOption = False,
 ) -> None:
     """List the site's models, and those that ship with this release."""
-    from funduswatch.operations.wording import local_time
+    from funduswatch.admin.formatting import local_time
 
     rows = _catalogue(_state(context, config, root))
     if as_json:
@@ -85,16 +76,16 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Show a model's manifest, and when the site made it active."""
-    from funduswatch.daemon.site_models import find_stored
-    from funduswatch.operations.wording import local_time
+    from funduswatch.admin.formatting import local_time
+    from funduswatch.admin.site_models import find_stored
+    from funduswatch.retina.tasks import load_model
     from funduswatch.store import registry
-    from funduswatch.vessels.catalogue import load_model
 
     stored, activations = None, []
     if database := _open_if_there(_state(context, config, root)):
         with database, database.read() as connection:
             stored = find_stored(registry.list_models(connection), spec)
-            activations = registry.list_activations(connection)
+            activations = registry.list_activations(connection, stored.task if stored else "")
     if stored:
         manifest, sha256 = stored.manifest, stored.sha256
     else:
@@ -132,13 +123,12 @@ def add(
     context: typer.Context, spec: Spec, config: ConfigOption = None, root: RootOption = None
 ) -> None:
     """Keep a model file, or a shipped model, in the state folder. It does not become active."""
+    from funduswatch.retina.tasks import load_model
     from funduswatch.store import registry
-    from funduswatch.store.database import Database
     from funduswatch.store.history import operator
-    from funduswatch.vessels.catalogue import load_model
 
     model = load_model(spec)
-    with Database(_state(context, config, root), "create") as database, database.write() as db:
+    with open_database(_state(context, config, root), "create") as database, database.write() as db:
         registry.add_model(db, database.layout, model, operator())
     typer.echo(f"The site has {model.label}. To use it: funduswatch models activate {model.label}")
 
@@ -148,35 +138,38 @@ def activate(
     context: typer.Context, spec: Spec, config: ConfigOption = None, root: RootOption = None
 ) -> None:
     """Use a model from the next image on, adding it first if need be."""
-    from funduswatch.store.database import Database
 
-    with Database(_state(context, config, root), "create") as database:
+    with open_database(_state(context, config, root), "create") as database:
         _activate(database, spec)
 
 
 @app.command()
-def rollback(context: typer.Context, config: ConfigOption = None, root: RootOption = None) -> None:
+def rollback(
+    context: typer.Context,
+    task: Annotated[str, typer.Argument(help="The model's task.")] = "vessels",
+    config: ConfigOption = None,
+    root: RootOption = None,
+) -> None:
     """Go back to the model that was active before the present one."""
     from funduswatch.store import registry
-    from funduswatch.store.database import Database
 
-    with Database(_state(context, config, root)) as database:
+    with open_database(_state(context, config, root)) as database:
         with database.read() as connection:
-            activations = registry.list_activations(connection)
+            activations = registry.list_activations(connection, task)
             if len(activations) < 2:
-                raise ModelError("No other model has been active at this site.")
+                raise ModelError(f"No other model has been active for {task!r} at this site.")
             previous = registry.get_model(connection, activations[-2].model_id)
         _activate(database, previous.label)
 
 
 def _activate(database: "Database", spec: str) -> None:
-    from funduswatch.daemon.site_models import find_or_add
+    from funduswatch.admin.site_models import find_or_add
     from funduswatch.store import registry
     from funduswatch.store.history import operator
 
     stored = find_or_add(database, spec, operator())
     with database.write() as connection:
-        if is_new := registry.active_model_id(connection) != stored.id:
+        if is_new := stored not in registry.active_models(connection).values():
             registry.activate(connection, stored, operator())
     typer.echo(
         f"{stored.label} is {'active from the next image on' if is_new else 'already active'}."
@@ -184,41 +177,42 @@ def _activate(database: "Database", spec: str) -> None:
 
 
 def _state(context: typer.Context, config: Path | None, root: Path | None) -> Path:
-    from funduswatch.settings import load_settings
 
-    return load_settings(config or context.obj.config, root or context.obj.root).state
+    return settings_from(config or context.obj[0], root or context.obj[1]).state
 
 
 def _open_if_there(state: Path) -> "Database | None":
-    from funduswatch.store.database import Database
     from funduswatch.store.layout import Layout
 
-    return Database(state, "read") if Layout(state).database.exists() else None
+    return (
+        open_database(state, "read")
+        if Layout(state).has_database or Layout(state).has_been_used
+        else None
+    )
 
 
 def _catalogue(state: Path) -> list[dict[str, Any]]:
     from funduswatch.forest.model import read_model
+    from funduswatch.retina.tasks import shipped_models, task_of
     from funduswatch.store import registry
-    from funduswatch.vessels.catalogue import shipped_models
 
     rows: dict[str, dict[str, Any]] = {}
     if database := _open_if_there(state):
         with database, database.read() as connection:
-            active_id, counts = (
-                registry.active_model_id(connection),
-                registry.count_results(connection),
-            )
+            active, counts = registry.active_models(connection), registry.count_results(connection)
             for each in registry.list_models(connection):
                 rows[each.sha256] = {
                     "model": each.label,
                     "method": each.method,
-                    "active": each.id == active_id,
+                    "task": each.task,
+                    "active": each in active.values(),
                     "results": counts.get(each.id, 0),
                     "added_at": each.added_at,
                     "shipped": False,
                 }
     for path in shipped_models():
         model = read_model(path.read_bytes())
-        new = {"model": model.label, "method": model.manifest.method, "active": False}
-        rows.setdefault(model.sha256, new | {"results": 0, "added_at": None})["shipped"] = True
+        new: dict[str, Any] = {"model": model.label, "method": model.manifest.method}
+        new |= {"task": task_of(model).name, "active": False, "results": 0, "added_at": None}
+        rows.setdefault(model.sha256, new)["shipped"] = True
     return [row | {"sha256": sha256} for sha256, row in rows.items()]

@@ -4,9 +4,12 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _Item = TypeVar("_Item")
 
@@ -48,3 +51,16 @@ class ProgressReport:
         left_s = (self._clock() - self._started) * (1 - self._done) / self._done
         left = f"about {round(left_s / 60)} min" if left_s >= 55 else "under a minute"
         return f"{line}, {left} left"
+
+
+def counting_bar(is_wanted: bool = True) -> "Progress":
+    """A bar with counts, on standard error if that is a terminal. It has a thread while shown."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console, columns = Console(stderr=True), (*Progress.get_default_columns(), MofNCompleteColumn())
+    # Otherwise lines meant for a file or a pipe would go to the terminal, above the bar.
+    options: dict[str, Any] = {"redirect_stdout": sys.stdout.isatty(), "transient": True}
+    return Progress(
+        *columns, console=console, disable=not (is_wanted and console.is_terminal), **options
+    )

@@ -1,4 +1,4 @@
-"""`funduswatch reprocess`."""
+"""The commands that queue runs again: `retry` and `reprocess`."""
 
 import json
 import time
@@ -10,21 +10,24 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from funduswatch.cli.filters import with_filters
-from funduswatch.cli.options import ConfigOption, RootOption
+from funduswatch.cli.options import ConfigOption, RootOption, open_database, settings_from
 from funduswatch.cli.printing import counted, print_table
-from funduswatch.errors import PassingError
+from funduswatch.cli.progress import counting_bar
+from funduswatch.core.errors import RefusedError, TransientError
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
-    from funduswatch.daemon.comparison import Comparison
-    from funduswatch.settings import Settings
+    from funduswatch.admin.comparison import Comparison
+    from funduswatch.core.settings import Settings
     from funduswatch.store.database import Database
     from funduswatch.store.filters import RunFilter
     from funduswatch.store.registry import StoredModel
 
 _CHUNK = 200
 _POLL_SECONDS = 0.5
+if TYPE_CHECKING:
+    from funduswatch.store.filters import RunFilter
 
 
 @with_filters(model_option="--from-model")
@@ -48,14 +51,12 @@ def reprocess(
     root: RootOption = None,
 ) -> None:
     """Run stored originals through another model, and compare. Run it again to resume."""
-    from funduswatch.daemon.site_models import find_or_add
-    from funduswatch.settings import load_settings
+    from funduswatch.admin.site_models import find_or_add
     from funduswatch.store import reprocessing
-    from funduswatch.store.database import Database
     from funduswatch.store.history import operator
 
-    settings, actor = load_settings(config, root), operator()
-    with Database(settings.state) as database:
+    settings, actor = settings_from(config, root), operator()
+    with open_database(settings.state) as database:
         stored = find_or_add(database, model, actor)
         with database.read() as connection:
             arrivals = reprocessing.select_arrivals(connection, wanted, limit)
@@ -64,9 +65,7 @@ def reprocess(
             count = sum(reprocessing.cancel(db, key, stored.id, actor) for db, key in each)
             typer.echo(f"Took {counted(count, 'run')} out of the queue.")
             return
-        plans = Counter(
-            reprocessing.enqueue(db, key, stored.id, publish, actor) for db, key in each
-        )
+        plans = Counter(reprocessing.enqueue(db, key, stored, publish, actor) for db, key in each)
         typer.echo(
             f"Of {counted(len(arrivals), 'matching image')}: {plans['queued']:,} queued for "
             f"{stored.label}, {plans['already']:,} queued or done with it before, "
@@ -90,17 +89,12 @@ def _in_transactions(
 
 def _work_or_wait(settings: "Settings", database: "Database", model: "StoredModel") -> None:
     """A running service does the work between its captures. Without one, this process does."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
+    from funduswatch.core.logs import configure_logging
     from funduswatch.daemon import supervisor
-    from funduswatch.logs import configure_logging
-    from funduswatch.store.instance import is_serving
+    from funduswatch.store.layout import is_serving
     from funduswatch.store.reprocessing import count_unfinished
 
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    progress = counting_bar()
     task = progress.add_task(model.label, total=None)
     left = total = 0
     counted_at = float("-inf")
@@ -123,20 +117,19 @@ def _work_or_wait(settings: "Settings", database: "Database", model: "StoredMode
                 elif not supervisor.serve(settings, once=True, on_tick=count):
                     raise KeyboardInterrupt
     except KeyboardInterrupt:
-        raise PassingError(
+        raise TransientError(
             "Stopped waiting. The rest stays queued, and a running service carries on. "
             "Run the same command to resume, or add --cancel."
         ) from None
 
 
 def _report(database: "Database", arrivals: list[int], model: "StoredModel", as_json: bool) -> None:
-    from funduswatch.daemon.comparison import compare
-    from funduswatch.store import registry, reprocessing
+    from funduswatch.admin.comparison import compare
+    from funduswatch.store import reprocessing
 
     statuses: Counter[str] = Counter()
     with database.read() as connection:
-        compared = compare(reprocessing.pairs(connection, arrivals, model.id, statuses))
-        by_label = {registry.get_model(connection, key).label: c for key, c in compared.items()}
+        by_label = compare(reprocessing.pairs(connection, arrivals, model, statuses))
     if as_json:
         against = {label: asdict(comparison) for label, comparison in by_label.items()}
         typer.echo(
@@ -146,14 +139,14 @@ def _report(database: "Database", arrivals: list[int], model: "StoredModel", as_
         for label, comparison in by_label.items():
             _print_comparison(database, model.label, label, comparison)
     if lacking := statuses["failed"] + statuses["rejected"]:
-        raise PassingError(
+        raise TransientError(
             f"{counted(lacking, 'image')} got no result. "
             f"See `funduswatch audit --model {model.label} --status failed,rejected`."
         )
 
 
 def _print_comparison(database: "Database", new: str, old: str, found: "Comparison") -> None:
-    from funduswatch.store.reprocessing import published_folder
+    from funduswatch.store.stored_files import read_run_files
 
     typer.secho(f"\n{new} against {old}, on {counted(found.images, 'image')}", bold=True)
     if found.dice:
@@ -175,12 +168,52 @@ def _print_comparison(database: "Database", new: str, old: str, found: "Comparis
     )
     typer.echo()
     with database.read() as connection:
-        rows = [
-            (
-                run_id,
-                f"{dice:.3f}",
-                published_folder(connection, run_id) or database.layout.unpublished_result(run_id),
-            )
-            for run_id, dice in found.least_alike
-        ]
+        files = {run.run_id: run for run in read_run_files(connection, [*dict(found.least_alike)])}
+    private = database.layout.unpublished_result
+    rows = [
+        (key, f"{dice:.3f}", files[key].result_dir or private(key))
+        for key, dice in found.least_alike
+    ]
     print_table(rows, ["Least alike: run", "Dice", "New result"])
+
+
+@with_filters()
+def retry(
+    wanted: "RunFilter",
+    run_ids: Annotated[
+        list[int] | None, typer.Argument(metavar="[RUN]...", help="Only the runs with these ids.")
+    ] = None,
+    config: ConfigOption = None,
+    root: RootOption = None,
+) -> None:
+    """Take up failed images again. With --status or ids, rejected and skipped files too."""
+    from dataclasses import replace
+
+    from funduswatch.store import queue, transitions
+    from funduswatch.store.filters import matching_ids
+    from funduswatch.store.history import operator
+    from funduswatch.store.layout import is_serving
+
+    if not set(wanted.status) <= set(transitions.RETRIABLE):
+        raise RefusedError("Only failed, rejected and skipped runs can be retried.")
+    statuses = wanted.status or (transitions.RETRIABLE if run_ids else ("failed",))
+    wanted = replace(wanted, status=statuses, run_ids=tuple(run_ids) if run_ids else None)
+    with open_database(settings_from(config, root).state) as database:
+        with database.read() as connection:
+            found = list(matching_ids(connection, wanted))
+        if unfit := sorted(set(run_ids or ()) - set(found)):
+            raise RefusedError(f"There is no failed, rejected or skipped run {unfit[0]} to retry.")
+        lost = []
+        for run_id in found:
+            with database.write() as connection:
+                if not queue.retry(connection, database.layout, run_id, operator()):
+                    lost.append(run_id)
+        taken = len(found) - len(lost)
+        typer.echo(f"Took up {counted(taken, 'run')} again." if found else "Nothing to retry.")
+        if taken and not is_serving(database.layout):
+            typer.echo("The service is not running. It will handle them when it starts.")
+    if lost:
+        raise RefusedError(
+            f"{counted(len(lost), 'run')} cannot be retried, having no stored original and no "
+            f"file in the incoming folder: {', '.join(map(str, lost[:20]))}."
+        )

@@ -1,7 +1,6 @@
 """`funduswatch segment`."""
 
 import gc
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -10,14 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from funduswatch.cli.options import settings_from
 from funduswatch.cli.printing import printable
-from funduswatch.errors import RefusedError
+from funduswatch.cli.progress import counting_bar
+from funduswatch.core.errors import RefusedError
 
 if TYPE_CHECKING:
-    from funduswatch.analysis.facts import Refusal
-    from funduswatch.operations.segment import Written
-    from funduswatch.settings import Settings
-    from funduswatch.workers.seam import Workers
+    from funduswatch.admin.segment import Written
+    from funduswatch.core.settings import Settings
+    from funduswatch.pipeline.metadata import Refusal
+    from funduswatch.workers.protocol import Workers
 
 
 def segment(
@@ -70,32 +71,17 @@ def _without_garbage_collection(wanted: bool) -> Iterator[None]:
 def _segment(
     paths: list[Path], out: Path, model: str | None, workers: int | None, config: Path | None
 ) -> None:
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
+    from funduswatch.admin.segment import Batch, Written, find_sources
+    from funduswatch.core.logs import configure_logging
+    from funduswatch.retina.tasks import load_models
 
-    from funduswatch.logs import configure_logging
-    from funduswatch.operations.segment import Batch, Written
-    from funduswatch.operations.segment_sources import find_sources
-    from funduswatch.settings import load_settings
-    from funduswatch.vessels.catalogue import load_model
-
-    settings = load_settings(config, workers=workers)
+    settings = settings_from(config, workers=workers)
     configure_logging("error", settings.log_format)
-    chosen = load_model(model)
+    chosen = load_models(model)
     sources = find_sources(paths, out)
     if not sources:
         raise RefusedError(f"There are no files in {printable(', '.join(map(str, paths)))}.")
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    bar = Progress(
-        *columns,
-        console=console,
-        transient=True,
-        # The bar has a thread, and a single file's worker is forked.
-        disable=not console.is_terminal or len(sources) == 1,
-        # Otherwise lines meant for a file or a pipe would go to the terminal, above the bar.
-        redirect_stdout=sys.stdout.isatty(),
-    )
+    bar = counting_bar(len(sources) > 1)  # A single file's worker is forked, so no thread may run.
     statuses: Counter[str] = Counter()
     with closing(_start_workers(settings, len(sources))) as pool, bar:
         task = bar.add_task(f"Segmenting with {chosen.label}", total=len(sources))
@@ -114,15 +100,14 @@ def _start_workers(settings: "Settings", files: int) -> "Workers":
         from funduswatch.workers.single import SingleWorker
 
         return SingleWorker(settings.job_seconds, settings.worker_memory_mb)
-    from funduswatch.workers.local import count_cores
-    from funduswatch.workers.start import start_workers
+    from funduswatch.workers.local import count_cores, start_workers
 
     count = min(settings.workers or count_cores(), files)
     return start_workers(settings.model_copy(update={"workers": count}))
 
 
 def _describe(outcome: "Written | Refusal") -> str:
-    from funduswatch.analysis.facts import Refusal
+    from funduswatch.pipeline.metadata import Refusal
 
     if isinstance(outcome, Refusal):
         return f"{outcome.reason.status} ({outcome.reason}). {outcome.message}"

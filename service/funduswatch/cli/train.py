@@ -8,7 +8,7 @@ import typer
 
 from funduswatch.cli import labelled_data as data
 from funduswatch.cli.progress import ProgressReport
-from funduswatch.errors import RefusedError
+from funduswatch.core.errors import RefusedError
 
 
 def train(

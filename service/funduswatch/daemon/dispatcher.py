@@ -3,19 +3,18 @@
 import threading
 from collections.abc import Collection
 
-from funduswatch.daemon.context import Context, describe_fault
+from funduswatch.context import Context, describe_fault
+from funduswatch.core.errors import ModelError, StoreUnavailableError
+from funduswatch.core.logs import describe_exception, get_logger, name_exception
+from funduswatch.core.mounts import FolderAwayError
+from funduswatch.core.reasons import Reason
 from funduswatch.daemon.jobs import JobRunner
-from funduswatch.daemon.publisher import Publisher
-from funduswatch.errors import ModelError
-from funduswatch.logs import describe_exception, get_logger, name_exception
-from funduswatch.mounts import FolderAwayError
-from funduswatch.outbox.destination import PathRefusedError
-from funduswatch.reasons import Reason
-from funduswatch.store import queue
-from funduswatch.store.database import StoreUnavailableError
-from funduswatch.store.queue import Job
-from funduswatch.store.schema import Priority
-from funduswatch.workers.seam import JobFailedError, Workers, WorkersUnavailableError
+from funduswatch.delivery.destination import PathRefusedError
+from funduswatch.delivery.publisher import Publisher
+from funduswatch.store import queue, transitions
+from funduswatch.store.queue import ClaimedRun
+from funduswatch.store.schema import Priority, Step
+from funduswatch.workers.protocol import JobFailedError, Workers, WorkersUnavailableError
 
 log = get_logger()
 
@@ -28,7 +27,7 @@ _MAX_BACK_OFF_SECONDS = 3600.0
 
 
 class Dispatcher:
-    """Each job gets a thread, because reading, waiting and publishing all block."""
+    """Starts queued runs. Each gets a thread, because reading, waiting and publishing block."""
 
     def __init__(
         self,
@@ -44,7 +43,7 @@ class Dispatcher:
         self._publisher = publisher
         self._priorities = priorities
         self._lock = threading.Lock()
-        self._active: dict[int, Job] = {}
+        self._active: dict[int, ClaimedRun] = {}
         self._computing: set[int] = set()
         self._newest_next = True
         self._paused_until = 0.0
@@ -87,11 +86,11 @@ class Dispatcher:
             and self._context.clock() >= self._paused_until
         )
 
-    def _see_through(self, job: Job) -> None:
+    def _see_through(self, job: ClaimedRun) -> None:
         try:
             self._runner.run(job, lambda: self._free_worker(job))
             self._pause_seconds = 0
-            self._context.troubles.clear("workers")
+            self._context.health.clear("workers")
         except Exception as error:
             self._free_worker(job)
             self._persist(job, error)
@@ -100,12 +99,12 @@ class Dispatcher:
                 del self._active[job.run_id]
             self._free_worker(job)
 
-    def _free_worker(self, job: Job) -> None:
+    def _free_worker(self, job: ClaimedRun) -> None:
         with self._lock:
             self._computing.discard(job.run_id)
         self._context.wake.set()
 
-    def _persist(self, job: Job, error: Exception) -> None:
+    def _persist(self, job: ClaimedRun, error: Exception) -> None:
         """A run must not stay `running` just because the disk was full when it failed."""
         while True:
             try:
@@ -115,18 +114,18 @@ class Dispatcher:
                 if self._context.stopping.wait(1):
                     return None
 
-    def _handle(self, job: Job, error: Exception) -> None:
+    def _handle(self, job: ClaimedRun, error: Exception) -> None:
         if isinstance(error, JobFailedError):
-            self._strike(job, error.reason, error.detail, error.trace)
+            self._count_failure(job, error.reason, error.detail, error.trace)
             return
         if isinstance(error, PathRefusedError):
-            self._strike(job, Reason.OUTBOX_REFUSED, str(error))
+            self._count_failure(job, Reason.OUTBOX_REFUSED, str(error))
             return
         if isinstance(error, FolderAwayError):
             self._publisher.close(error)
         elif isinstance(error, ModelError) and job.is_reprocess:
             # Pausing for this would hold up the captures, whose own model may be well.
-            self._strike(job, Reason.INTERNAL_ERROR, str(error))
+            self._count_failure(job, Reason.INTERNAL_ERROR, str(error))
             return
         elif isinstance(error, WorkersUnavailableError | ModelError):
             self._pause(str(error))
@@ -136,31 +135,33 @@ class Dispatcher:
             reason = (
                 Reason.OUT_OF_MEMORY if isinstance(error, MemoryError) else Reason.INTERNAL_ERROR
             )
-            self._strike(job, reason, name_exception(error), describe_exception(error))
+            self._count_failure(job, reason, name_exception(error), describe_exception(error))
             return
         with self._context.database.write() as connection:
-            queue.put_back(connection, job.run_id)
+            transitions.put_back(connection, job.run_id)
 
     def _pause(self, problem: str) -> None:
         """For faults that are no image's own."""
         now = self._context.clock()
         if self._context.stopping.is_set() or now < self._paused_until:
             return
-        self._context.troubles.report("workers", problem)
+        self._context.health.report("workers", problem)
         self._pause_seconds = min(2 * self._pause_seconds or 1, _MAX_PAUSE_SECONDS)
         self._paused_until = now + self._pause_seconds
 
-    def _strike(self, job: Job, reason: Reason, detail: str, trace: str = "") -> None:
+    def _count_failure(self, job: ClaimedRun, reason: Reason, detail: str, trace: str = "") -> None:
         settings = self._context.settings
         log.warning(
             "attempt failed", run_id=job.run_id, reason=reason.value, detail=detail, trace=trace
         )
         self._publisher.abandon(job)
-        if job.reason:
+        if job.step is Step.NOTIFY and job.reason:
             # Not even the notice can be written. The reason is on record all the same.
             self._publisher.end_without_notice(job, job.reason)
             return
-        is_last = job.strikes + 1 >= settings.max_attempts
-        back_off_seconds = min(settings.retry_seconds * 4**job.strikes, _MAX_BACK_OFF_SECONDS)
+        is_last = job.failure_count + 1 >= settings.max_attempts
+        back_off_seconds = min(settings.retry_seconds * 4**job.failure_count, _MAX_BACK_OFF_SECONDS)
         with self._context.database.write() as connection:
-            queue.strike(connection, job, reason, detail, None if is_last else back_off_seconds)
+            transitions.fail_attempt(
+                connection, job.run_id, reason, detail, None if is_last else back_off_seconds
+            )

@@ -1,32 +1,35 @@
 """One claimed run, from its stored original to its outcome."""
 
-import hashlib
-import json
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 
-from funduswatch.analysis.facts import Facts, Options, Refusal, Result
-from funduswatch.analysis.record import Arrival, complete_folder, result_document
-from funduswatch.build import software_versions
-from funduswatch.clock import utc_now
-from funduswatch.daemon.context import Context
-from funduswatch.daemon.publisher import Publisher
-from funduswatch.daemon.site_models import SiteModels
-from funduswatch.logs import get_logger
-from funduswatch.reasons import Reason
-from funduswatch.store import changes, conclusions, originals
-from funduswatch.store.conclusions import Earlier
-from funduswatch.store.history import record_event
-from funduswatch.store.queue import Job
-from funduswatch.store.results import NewResult
-from funduswatch.store.schema import Status
-from funduswatch.workers.seam import JobFailedError, Workers
+from funduswatch.admin.site_models import SiteModels
+from funduswatch.context import Context
+from funduswatch.core.clock import utc_now
+from funduswatch.core.logs import get_logger
+from funduswatch.core.reasons import Reason
+from funduswatch.delivery.publisher import Publisher
+from funduswatch.forest.model import ModelSet
+from funduswatch.pipeline.document import (
+    Arrival,
+    Document,
+    complete_folder,
+    model_hashes,
+    result_document,
+)
+from funduswatch.pipeline.metadata import Options, Refusal, Result, ResultMetadata, cache_key
+from funduswatch.store import originals, results, transitions
+from funduswatch.store.queue import ClaimedRun
+from funduswatch.store.results import NewResult, StoredResult
+from funduswatch.store.schema import Step
+from funduswatch.store.seen_files import look_again
+from funduswatch.workers.protocol import JobFailedError, Workers
 
 log = get_logger()
 
 
 class JobRunner:
-    """Any number of threads may run jobs. Faults are the caller's to deal with."""
+    """Takes runs to their outcome, from any number of threads. The caller handles faults."""
 
     def __init__(
         self, context: Context, workers: Workers, models: SiteModels, publisher: Publisher
@@ -38,82 +41,68 @@ class JobRunner:
         self._publisher = publisher
         self._options = Options.from_settings(context.settings)
 
-    def run(self, job: Job, computed: Callable[[], None]) -> None:
-        """`computed` is called as soon as the job needs no worker any more."""
+    def run(self, job: ClaimedRun, computed: Callable[[], None]) -> None:
+        """Compute and publish one run. `computed` is called once it needs no worker any more."""
         if job.staged_status:
             self._publisher.resume(job)
             return
-        if job.reason:
-            self._publisher.publish_reason(job, job.reason, job.detail)
+        if job.step is Step.NOTIFY and job.reason:
+            self._publisher.publish_reason(job, job.reason, job.detail or "")
             return
-        model_id = job.model_id or self._models.active_id()
-        outcome, reused_run_id = self._reuse(job, model_id) or (self._compute(job, model_id), None)
-        baseline = self._baseline_mask(job, model_id) if isinstance(outcome, Result) else None
+        models = self._models.choose(job.requested_model_id)
+        key = cache_key(models, self._options)
+        outcome, reused_run_id = self._reuse(job, key) or (self._compute(job, models), None)
+        baseline = self._baseline_mask(job) if isinstance(outcome, Result) else None
         computed()
         if isinstance(outcome, Refusal):
             self._refuse(job, self._context.rules.explain(job.source_path, outcome))
             return
-        files, finding = self._complete(job, outcome, model_id)
-        finding = replace(finding, reused_run_id=reused_run_id)
-        if baseline:
-            dice = _dice(baseline[1], files["mask.png"])
-            finding = replace(finding, baseline_run_id=baseline[0], baseline_dice=dice)
-        self._publisher.publish_result(job, files, finding)
+        document = self._document(job, outcome.metadata)
+        files, outputs = complete_folder(outcome.files, document)
+        compared = (baseline[0], _dice(baseline[1], files["mask.png"])) if baseline else ()
+        result = NewResult(document, outputs, key, reused_run_id, *compared)
+        self._publisher.publish_result(job, files, result)
 
-    def _recipe(self, model_id: int) -> str:
-        parts = [software_versions(), self._models.open(model_id).sha256, self._options.to_dict()]
-        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
-
-    def _reuse(self, job: Job, model_id: int) -> tuple[Result, int] | None:
-        assert job.sha256 is not None
-        recipe = self._recipe(model_id)
+    def _reuse(self, job: ClaimedRun, key: str) -> tuple[Result, int] | None:
         with self._database.read() as connection:
-            candidates = conclusions.same_results(connection, job.sha256, recipe)
+            candidates = results.same_results(connection, str(job.sha256), key)
         for earlier in candidates:
             if files := self._read_files(earlier):
-                return Result(files, Facts.from_dict(earlier.plain_facts)), earlier.run_id
+                return Result(files, ResultMetadata(**earlier.metadata)), earlier.run_id
         return None
 
-    def _read_files(self, earlier: Earlier) -> dict[str, bytes] | None:
-        files = {}
+    def _read_files(self, earlier: StoredResult) -> dict[str, bytes] | None:
         # Never result.json, which names the other arrival.
-        for name in earlier.plain_facts["outputs"]:
-            if name not in earlier.outputs or not (
-                data := self._publisher.read_output(earlier, name)
-            ):
-                return None
-            files[name] = data
-        return files
+        files = {
+            name: self._publisher.read_output(earlier, name) for name in earlier.metadata["outputs"]
+        }
+        return files if all(files.values()) else None
 
-    def _compute(self, job: Job, model_id: int) -> Result | Refusal:
+    def _compute(self, job: ClaimedRun, models: ModelSet) -> Result | Refusal:
         assert job.sha256 is not None
         data = originals.read_verified(self._database.layout.original(job.sha256), job.sha256)
         if data is None:
             raise JobFailedError(Reason.ORIGINAL_LOST, "")
-        return self._workers.submit(data, self._models.open(model_id), self._options).result()
+        return self._workers.submit(data, models, self._options).result()
 
-    def _baseline_mask(self, job: Job, model_id: int) -> tuple[int, bytes] | None:
+    def _baseline_mask(self, job: ClaimedRun) -> tuple[int, bytes] | None:
         """The mask to compare a reprocessed one with, made again if it has left the outbox."""
-        if not job.is_reprocess:
+        if job.requested_model_id is None:
             return None
         with self._database.read() as connection:
-            earlier = conclusions.baseline(connection, job.arrival_id, model_id)
+            earlier = results.baseline(connection, job.arrival_id, job.requested_model_id)
         if earlier is None:
             return None
-        if "mask.png" in earlier.outputs and (
-            mask := self._publisher.read_output(earlier, "mask.png")
-        ):
+        if mask := self._publisher.read_output(earlier, "mask.png"):
             return earlier.run_id, mask
-        again = self._compute(job, earlier.model_id)
+        again = self._compute(job, self._models.open(model_hashes(earlier.metadata)))
         return (earlier.run_id, again.files["mask.png"]) if isinstance(again, Result) else None
 
-    def _complete(
-        self, job: Job, result: Result, model_id: int
-    ) -> tuple[dict[str, bytes], NewResult]:
+    def _document(self, job: ClaimedRun, metadata: ResultMetadata) -> Document:
         """Add what belongs to this arrival rather than to its bytes."""
         assert job.sha256 is not None
-        facts, finished_at = result.facts, utc_now()
-        identity = self._context.rules.identify(job.source_path, facts.dicom)
+        finished_at = utc_now()
+        identity = self._context.rules.identify(job.source_path, metadata.dicom)
         *failed, last = job.attempts
         attempts = [*failed, last | {"finished_at": finished_at, "outcome": "done", "error": None}]
         arrival = Arrival(
@@ -126,29 +115,27 @@ class JobRunner:
             job.run_id,
             attempts,
         )
-        document = result_document(facts.to_dict(), arrival)
-        files, outputs = complete_folder(result.files, document)
-        return files, NewResult(document, outputs, model_id, self._recipe(model_id))
+        return result_document(metadata.model_dump(mode="json"), arrival)
 
-    def _refuse(self, job: Job, refusal: Refusal) -> None:
-        identity = self._context.rules.identify(job.source_path, refusal.dicom)
+    def _refuse(self, job: ClaimedRun, refusal: Refusal) -> None:
         with self._database.write() as connection:
-            if not changes.has_status(connection, job.run_id, Status.RUNNING):
+            if not transitions.give_up(connection, job.run_id, refusal.reason, refusal.detail):
                 return
-            conclusions.note_refusal(connection, job.run_id, refusal, identity)
+            if refusal.dicom:
+                identity = self._context.rules.identify(job.source_path, refusal.dicom)
+                results.identify(connection, job.run_id, identity, asdict(refusal.dicom))
             # Once another file has taken its path, an unfinished one can never be finished.
             is_unfinished = (
                 refusal.reason.may_be_unfinished
                 and not job.is_reprocess
-                and changes.look_again(connection, job.run_id, utc_now(1))
+                and look_again(connection, job.run_id, utc_now(1))
             )
             if is_unfinished:
-                changes.change_run(connection, job.run_id, status=Status.WAITING)
-                record_event(connection, "waiting", run_id=job.run_id, detail=refusal.reason)
+                transitions.await_copy(connection, job.run_id)
         if is_unfinished:
             log.info("incomplete", run_id=job.run_id)
         else:
-            job = replace(job, reason=refusal.reason)
+            job = replace(job, step=Step.NOTIFY, reason=refusal.reason)
             self._publisher.publish_reason(job, refusal.reason, refusal.detail)
 
 

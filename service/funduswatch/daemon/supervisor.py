@@ -10,32 +10,25 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
 
-from funduswatch.analysis.naming import PathRules
-from funduswatch.daemon.checks import check_folders, staff_group_id
-from funduswatch.daemon.context import Context
+from funduswatch.admin.folders import check_folders, staff_group_id
+from funduswatch.admin.site_models import SiteModels
+from funduswatch.context import Context, Health
+from funduswatch.core.errors import StoreUnavailableError, TransientError
+from funduswatch.core.logs import get_logger
+from funduswatch.core.settings import Settings
 from funduswatch.daemon.dispatcher import Dispatcher
-from funduswatch.daemon.intakes import Intakes
 from funduswatch.daemon.jobs import JobRunner
-from funduswatch.daemon.mover import Mover
-from funduswatch.daemon.notify import Notifier
-from funduswatch.daemon.publisher import Publisher
-from funduswatch.daemon.reporter import Reporter
-from funduswatch.daemon.site_models import SiteModels
-from funduswatch.daemon.troubles import Troubles
-from funduswatch.errors import PassingError
-from funduswatch.logs import get_logger
-from funduswatch.operations.settings_history import record_changes
-from funduswatch.outbox.destination import Destination
-from funduswatch.settings import Settings
+from funduswatch.daemon.reporter import Notifier, Reporter
+from funduswatch.delivery.publisher import Publisher
+from funduswatch.ingest.admitter import Intakes
+from funduswatch.pipeline.naming import PathRules
 from funduswatch.store import originals, queue, unread_headers
-from funduswatch.store.arrivals import Sightings
-from funduswatch.store.database import Database, StoreUnavailableError
-from funduswatch.store.history import SERVICE
-from funduswatch.store.instance import sole_instance
-from funduswatch.store.layout import Layout
+from funduswatch.store.database import Database
+from funduswatch.store.history import SERVICE, record_changes
+from funduswatch.store.layout import Layout, sole_instance
 from funduswatch.store.schema import Priority
-from funduswatch.workers.seam import Workers, WorkersUnavailableError
-from funduswatch.workers.start import start_workers
+from funduswatch.workers.local import start_workers
+from funduswatch.workers.protocol import Workers, WorkersUnavailableError
 
 log = get_logger()
 
@@ -66,9 +59,9 @@ def serve(
         Database(settings.state, "create") as database,
         closing(start_workers(settings)) as workers,
     ):
-        troubles = Troubles(settings.stall_seconds, time.monotonic)
+        health = Health(settings.stall_seconds, time.monotonic)
         rules = PathRules.from_settings(settings)
-        context = Context(settings, database, troubles, rules, time.monotonic, once)
+        context = Context(settings, database, health, rules, time.monotonic, once)
         Supervisor(context, workers, notifier, group_id, on_tick).run(signals)
     return not signals
 
@@ -89,6 +82,8 @@ def _stop_signals() -> Iterator[list[int]]:
 
 
 class Supervisor:
+    """Owns the service's parts, from their start to their stop."""
+
     def __init__(
         self,
         context: Context,
@@ -97,31 +92,22 @@ class Supervisor:
         group_id: int | None,
         on_tick: Callable[[], object] | None,
     ) -> None:
-        settings, database = context.settings, context.database
         self._context = context
         self._workers = workers
         self._notifier = notifier
         self._on_tick = on_tick
         self._priorities = [Priority.REPROCESS] if on_tick else list(Priority)
-        self._models = SiteModels(database)
-        with database.read() as connection:
-            sightings = Sightings(connection)
-        tag = sightings.site_tag
-        self._publisher = Publisher(
-            context,
-            Destination(settings.outbox, tag, group_id),
-            Destination(database.layout.results, tag, private=True),
-        )
+        self._models = SiteModels(context.database)
+        self._publisher = Publisher(context, group_id)
         runner = JobRunner(context, workers, self._models, self._publisher)
         self._dispatcher = Dispatcher(context, workers, runner, self._publisher, self._priorities)
-        processed = settings.processed
-        mover = Mover(context, Destination(processed, tag, group_id)) if processed else None
-        self._intakes = Intakes(context, sightings, mover)
+        self._intakes = Intakes(context, group_id)
         self._reporter = Reporter(context, notifier, lambda: self._intakes.last_scan_at)
         self._drained_at: float | None = None
-        self._troubled_at: float | None = None
+        self._unhealthy_at: float | None = None
 
     def run(self, signals: list[int]) -> None:
+        """Serve until `signals` is no longer empty or, in a single pass, until the work is done."""
         try:
             self._start(signals)
             while not signals and not (self._context.once and self._is_finished()):
@@ -138,11 +124,11 @@ class Supervisor:
             record_changes(connection, context.settings, SERVICE)
             if interrupted := queue.recover(connection):
                 log.warning("recovered after a crash", runs=interrupted)
-        model = self._models.open(self._models.active_id())
+        models = self._models.choose()
         context.repeat("publishing", self._publisher.tend)
         # In a thread, so that a signal need not wait for the kernels to compile.
         pool = ThreadPoolExecutor(1)
-        warming = pool.submit(self._workers.warm, model)
+        warming = pool.submit(self._workers.warm, models)
         pool.shutdown(wait=False)
         while not wait([warming], 0.1).done:
             if signals:
@@ -151,8 +137,8 @@ class Supervisor:
             warming.result()
         except WorkersUnavailableError as error:
             # Files are still taken in, and each job tries the workers again.
-            context.troubles.report("workers", error)
-        self._reporter.ready(model.label)
+            context.health.report("workers", error)
+        self._reporter.ready(models.label)
         # Only now, so that the size of the share has no bearing on the time to start.
         if not self._on_tick:
             context.repeat("mounts", self._intakes.survey)
@@ -163,7 +149,7 @@ class Supervisor:
         try:
             self._dispatcher.dispatch()
         except StoreUnavailableError as error:
-            context.troubles.report("database", error)
+            context.health.report("database", error)
         with suppress(StoreUnavailableError):
             self._reporter.tick(self._dispatcher.active_count)
         if self._on_tick:
@@ -178,23 +164,21 @@ class Supervisor:
         if is_drained:
             with context.database.read() as connection:
                 is_drained = not queue.count_queued(connection, self._priorities, 1)
-        problems = context.troubles.current()
+        problems = context.health.current()
         self._drained_at = (self._drained_at or now) if is_drained else None
-        self._troubled_at = (self._troubled_at or now) if problems else None
+        self._unhealthy_at = (self._unhealthy_at or now) if problems else None
         # Intake must have found nothing to do since the queue ran empty.
         idle_at = now if self._on_tick else self._intakes.idle_at
         is_over = bool(self._drained_at and idle_at and idle_at >= self._drained_at)
-        is_blocked = self._troubled_at and now - self._troubled_at > _ONCE_PATIENCE_SECONDS
+        is_blocked = self._unhealthy_at and now - self._unhealthy_at > _ONCE_PATIENCE_SECONDS
         is_hopeless = any(not part.startswith(("subfolders", "processed")) for part in problems)
         if problems and (is_over or (is_blocked and is_hopeless and self._is_stuck(is_drained))):
-            raise PassingError(" ".join(problems.values()))
+            raise TransientError(" ".join(problems.values()))
         return is_over and self._publisher.is_open
 
     def _is_stuck(self, is_drained: bool) -> bool:
         """A queue can still drain while intake is in trouble."""
-        return is_drained or self._context.troubles.has(
-            "outbox", "publishing", "workers", "database"
-        )
+        return is_drained or self._context.health.has("outbox", "publishing", "workers", "database")
 
     def _stop(self) -> None:
         self._reporter.stopping()

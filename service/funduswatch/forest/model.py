@@ -5,7 +5,7 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
-from funduswatch.errors import ModelError
+from funduswatch.core.errors import ModelError
 
 FORMAT_VERSION = 1
 SUFFIX = ".fwm"
@@ -77,6 +77,32 @@ class Model:
     @property
     def label(self) -> str:
         return f"{self.manifest.name}@{self.manifest.version}"
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSet:
+    """The models that make one result together. Workers know the set by its hash alone."""
+
+    models: tuple[Model, ...]
+
+    def __iter__(self) -> Iterator[Model]:
+        return iter(self.models)
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(" ".join(sorted(m.sha256 for m in self)).encode()).hexdigest()
+
+    @property
+    def label(self) -> str:
+        return ", ".join(model.label for model in self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels to a worker as its files' bytes."""
+        return _read_set, ([model.data for model in self],)
+
+
+def _read_set(files: list[bytes]) -> ModelSet:
+    return ModelSet(tuple(map(read_model, files)))
 
 
 def first_fault(error: ValidationError) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.errors import ModelError
+from funduswatch.core.errors import ModelError
 from funduswatch.forest.compiled import kernel
 from funduswatch.forest.lanes import add_scaled, choose, full, load, store
 from funduswatch.forest.trees import LEAF, Trees

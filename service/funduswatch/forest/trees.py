@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.errors import ModelError
+from funduswatch.core.errors import ModelError
 from funduswatch.forest.model import Arrays, checked_array
 
 LEAF = -1

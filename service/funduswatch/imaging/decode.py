@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.errors import ImageRefusedError
-from funduswatch.imaging.dicom.facts import DicomFacts, DicomRefusedError, facts_of
+from funduswatch.core.errors import ImageRefusedError
+from funduswatch.core.reasons import Reason
+from funduswatch.imaging.dicom.metadata import DicomMetadata, DicomRefusedError, metadata_of
 from funduswatch.imaging.limits import check_dimensions, check_file_size
 from funduswatch.imaging.raster import Raster, as_refusal, is_our_fault
 from funduswatch.imaging.sniff import sniff
 from funduswatch.imaging.unfinished import has_unwritten_part
-from funduswatch.reasons import Reason
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -44,14 +44,14 @@ class Picture:
     bits: int
     is_grey: bool
     camera: str | None = None
-    dicom: DicomFacts | None = None
+    dicom: DicomMetadata | None = None
     dicom_header: "Dataset | None" = None
 
 
 def decode_image(data: bytes) -> Picture:
     """Decode a whole, single picture by its content. Raises `ImageRefusedError` otherwise."""
     name, raster = read_raster(data)
-    dicom = None if raster.header is None else facts_of(raster.header)
+    dicom = None if raster.header is None else metadata_of(raster.header)
     try:
         if raster.frame_count > 1:
             raise ImageRefusedError(Reason.MULTI_FRAME, f"{raster.frame_count} or more")
@@ -112,7 +112,7 @@ def _refuse_unread(name: str | None, data: bytes) -> ImageRefusedError:
     return ImageRefusedError(Reason.OTHER_FILE)
 
 
-def _picture(name: str, raster: Raster, dicom: DicomFacts | None) -> Picture:
+def _picture(name: str, raster: Raster, dicom: DicomMetadata | None) -> Picture:
     is_integer = raster.samples.dtype.kind != "f"
     return Picture(
         rgb=raster.to_rgb(),

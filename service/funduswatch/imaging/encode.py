@@ -1,11 +1,13 @@
 """The output files' formats."""
 
+import io
 import struct
 
 import numpy as np
 import simplejpeg
 from isal import isal_zlib
 from numpy.typing import NDArray
+from PIL import Image
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _FILTER_UP = 2
@@ -44,3 +46,13 @@ def encode_png(plane: NDArray[np.uint8] | NDArray[np.bool_]) -> bytes:
 def _chunk(kind: bytes, body: bytes) -> bytes:
     checksum = isal_zlib.crc32(body, isal_zlib.crc32(kind))
     return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", checksum)
+
+
+def thumbnail_jpeg(overlay_jpeg: bytes, side_px: int) -> bytes:
+    """The JPEG shrunk to fit a square."""
+    with Image.open(io.BytesIO(overlay_jpeg), formats=["JPEG"]) as image:
+        # A gap of 1 lets the decoder itself shrink the picture as far as it can.
+        image.thumbnail((side_px, side_px), Image.Resampling.BICUBIC, reducing_gap=1)
+        small = io.BytesIO()
+        image.save(small, "JPEG", quality=85, subsampling=0)
+    return small.getvalue()

@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
-from funduswatch.errors import ImageRefusedError
-from funduswatch.reasons import Reason
+from funduswatch.core.errors import ImageRefusedError
+from funduswatch.core.reasons import Reason
 
 MAX_FILE_BYTES = 1 << 30
 MAX_PIXELS = 150_000_000
 
 
 def check_file_size(size_bytes: int) -> None:
+    """Raise `ImageRefusedError` for a file of more than `MAX_FILE_BYTES`."""
     if size_bytes > MAX_FILE_BYTES:
         raise ImageRefusedError(Reason.TOO_LARGE, f"the limit is {MAX_FILE_BYTES >> 20} MiB")
 

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.errors import ImageRefusedError
+from funduswatch.core.errors import ImageRefusedError
+from funduswatch.core.reasons import Reason
 from funduswatch.imaging.decode import read_raster
-from funduswatch.reasons import Reason
 
 # Levels up to this are class numbers rather than shades of grey.
 _MAX_CLASS_NUMBER = 8

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.errors import ImageRefusedError
+from funduswatch.core.errors import ImageRefusedError
+from funduswatch.core.reasons import Reason
 from funduswatch.imaging.limits import check_dimensions
-from funduswatch.reasons import Reason
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -72,6 +72,7 @@ class Raster:
 
 
 def is_out_of_memory(error: Exception) -> bool:
+    """Whether an error, from Python or a library, means that memory ran out."""
     is_opencvs = isinstance(error, cv2.error) and error.code == cv2.Error.StsNoMem
     return is_opencvs or isinstance(error, MemoryError)
 

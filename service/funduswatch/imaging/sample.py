@@ -15,6 +15,7 @@ from funduswatch.imaging.encode import encode_jpeg
 
 
 def sample_files() -> dict[str, bytes]:
+    """The photograph as JPEG, PPM and DICOM, by file name."""
     rgb = skimage.data.retina()
     height, width, _ = rgb.shape
     return {

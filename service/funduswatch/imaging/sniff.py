@@ -1,4 +1,4 @@
-"""Tell a file's format from its first bytes. Names lie, and DICOM files often have no suffix."""
+"""Tell a file's format from its first bytes, because its name may be wrong or have no ending."""
 
 import re
 

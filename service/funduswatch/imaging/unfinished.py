@@ -20,7 +20,10 @@ _STRAIGHT_EDGE = 0.22
 
 
 def has_unwritten_part(samples: Samples) -> bool:
-    """`samples` is (H, W) or (H, W, C), with its rows in the order of the file."""
+    """Whether a picture ends in zeros where its content should go on.
+
+    `samples` is (H, W) or (H, W, C), with its rows in the order of the file.
+    """
     samples = np.atleast_3d(samples)
     step = max(1, samples.shape[1] // _COLUMNS_SAMPLED)
     sparse = _levels(samples[:, ::step])

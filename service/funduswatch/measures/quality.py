@@ -11,7 +11,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.measures.values import Flag, Measurements, Quality
+from funduswatch.measures.catalogue import Measurements
+from funduswatch.measures.flags import Flag, Quality
 
 _DIAMETER_PX = 512
 _RIM_PX = 12
@@ -32,6 +33,7 @@ class Limit:
     is_floor: bool
 
     def is_passed_by(self, scores: dict[str, float]) -> bool:
+        """Whether the scores, by name, raise this limit's flag."""
         score = scores[self.score]
         return score < self.value if self.is_floor else score > self.value
 
@@ -57,6 +59,10 @@ def assess_quality(
     *,
     is_grey_of_unknown_kind: bool = False,
 ) -> Quality:
+    """The flags and scores of an (H, W, 3) photograph with the (H, W) field `fov`.
+
+    `centre_px` is the field's centre as x, y.
+    """
     diameter_px = measurements.field_diameter_px
     left, top, width, height = cv2.boundingRect(fov.view(np.uint8))
     box = slice(top, top + height), slice(left, left + width)

@@ -27,10 +27,14 @@ class Skeleton:
     """Path i is `points[starts[i] : starts[i + 1]]`."""
     is_free: NDArray[np.bool_]
     """(paths, 2): whether each path's first and last point is a vessel's tip, not a junction."""
-    branch_point_count: int
+    junctions: NDArray[np.float64]
+    """(J, 2) as x, y."""
+    ends: Indices
+    """(paths, 2): the junction at each path's first and last point, or -1."""
 
 
 def trace_skeleton(mask: NDArray[np.bool_]) -> Skeleton:
+    """The centre lines of an (H, W) mask, in its own pixels, without short spurs."""
     padded = np.pad(mask, 1)
     width = padded.shape[1]
     body = padded.view(np.uint8).ravel()
@@ -41,11 +45,16 @@ def trace_skeleton(mask: NDArray[np.bool_]) -> Skeleton:
     _prune(plane, body, ring, *_trace(plane, pixels, ring))
     pixels = _thin(plane, pixels[plane[pixels] > 0], ring, _REMOVABLE)
     paths, starts = _trace(plane, pixels, ring)
-    count = _count_branch_points(plane, body, ring, pixels, paths, starts)
-    rows, columns = np.divmod(paths, width)
+    leaders = _join_junctions(plane, body, ring, pixels, paths, starts)
+    roots = np.flatnonzero(leaders == np.arange(len(pixels)))
     ends = np.column_stack([paths[starts[:-1]], paths[starts[1:] - 1]])
     is_free = plane[ends[..., np.newaxis] + ring].sum(axis=2) == 1
-    return Skeleton(np.column_stack([columns, rows]) - 1.0, starts, is_free, count)
+    end_roots = leaders[np.searchsorted(pixels, ends)]
+    junction_ends = np.where(end_roots < 0, -1, np.searchsorted(roots, end_roots))
+    points, junctions = (
+        np.column_stack(np.divmod(at, width)[::-1]) - 1.0 for at in (paths, pixels[roots])
+    )
+    return Skeleton(points, starts, is_free, junctions, junction_ends)
 
 
 def _removable_neighbourhoods() -> NDArray[np.bool_]:
@@ -156,13 +165,13 @@ def _prune(plane: Plane, body: Plane, ring: Indices, paths: Indices, starts: Ind
 
 
 @kernel
-def _count_branch_points(
+def _join_junctions(
     plane: Plane, body: Plane, ring: Indices, pixels: Indices, paths: Indices, starts: Indices
-) -> int:
-    """Junctions, counting as one those that lie within a vessel's width, as at a crossing."""
-    count = 0
-    for pixel in pixels:
-        count += _degree(plane, pixel, ring) > 2
+) -> Indices:
+    """For each of `pixels`, the index of the one that stands for its junction, or -1.
+
+    Junctions within a vessel's width of each other, as at a crossing, are one.
+    """
     leaders = np.arange(len(pixels))
     for path in range(len(starts) - 1):
         one, other = paths[starts[path]], paths[starts[path + 1] - 1]
@@ -176,6 +185,11 @@ def _count_branch_points(
             first = leaders[first]
         while leaders[second] != second:
             second = leaders[second]
-        count -= first != second
         leaders[first] = second
-    return count
+    for index in range(len(pixels)):
+        while leaders[leaders[index]] != leaders[index]:
+            leaders[index] = leaders[leaders[index]]
+    for index in range(len(pixels)):
+        if _degree(plane, pixels[index], ring) < 3:
+            leaders[index] = -1
+    return leaders

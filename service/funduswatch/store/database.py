@@ -5,24 +5,22 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
 from sqlalchemy import Connection, QueuePool, create_engine
 from sqlalchemy.exc import DatabaseError
 
-from funduswatch.errors import PassingError, RefusedError
-from funduswatch.logs import name_exception
+from funduswatch.core.errors import RefusedError, StoreUnavailableError
+from funduswatch.core.logs import name_exception
 from funduswatch.store import upgrade
 from funduswatch.store.history import operator, record_event
 from funduswatch.store.layout import Layout
+from funduswatch.store.site import read_value, salted_hash
 
 BUSY_SECONDS = 30
 _PASSING = ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")
-
-
-class StoreUnavailableError(PassingError):
-    """The database is locked, full or out of reach."""
 
 
 class DatabaseLostError(RefusedError):
@@ -61,6 +59,12 @@ class Database:
         except BaseException:
             self.close()
             raise
+
+    @cached_property
+    def site_tag(self) -> str:
+        """Eight hex digits that tell this site from others, and give nothing away."""
+        with self.read() as connection:
+            return salted_hash(read_value(connection, "salt"), "").hex()[:8]
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -131,7 +135,8 @@ class Database:
 
     def _bring_up_to_date(self) -> None:
         with self.read() as connection:
-            if upgrade.is_current(connection):
+            is_current = upgrade.is_current(connection)
+            if is_current and (not self._writable or upgrade.has_current_views(connection)):
                 return
             if upgrade.read_revision(connection) is None and not self._may_create:
                 raise self._no_records()
@@ -142,6 +147,7 @@ class Database:
         with self.write() as connection:
             if not upgrade.is_current(connection):
                 upgrade.migrate(connection, self.layout)
+            upgrade.refresh_views(connection)
 
     def _no_records(self) -> DatabaseLostError:
         state = self.layout.state

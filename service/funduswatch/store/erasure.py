@@ -1,5 +1,6 @@
-"""Finds what is to be forgotten or has expired, and erases it from the database."""
+"""Finds what is to be forgotten or has expired, erases it, and keeps it from coming back."""
 
+import hashlib
 import json
 import shutil
 import sqlite3
@@ -9,16 +10,22 @@ from contextlib import closing, suppress
 from datetime import datetime
 from enum import StrEnum
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, bindparam, delete, select
 
-from funduswatch.clock import to_timestamp
-from funduswatch.store.clock_jumps import Jump, gained_since
-from funduswatch.store.database import BUSY_SECONDS, Database, StoreUnavailableError
-from funduswatch.store.history import record_event
+from funduswatch.core.clock import to_timestamp
+from funduswatch.core.errors import StoreUnavailableError
+from funduswatch.pipeline.naming import Identity
+from funduswatch.store import transitions
+from funduswatch.store.database import BUSY_SECONDS, Database
+from funduswatch.store.history import Jump, gained_since, record_event
+from funduswatch.store.schema import Erasure, forgotten_hashes, metadata
 from funduswatch.store.site import read_value, write_value
 
 _AMONG = "IN (SELECT value FROM json_each(:ids))"
 _SCRUB_DUE = "scrub_due"
+_CHECK = select(forgotten_hashes.c.patient_check).where(
+    forgotten_hashes.c.sha256 == bindparam("sha256")
+)
 
 
 class Part(StrEnum):
@@ -45,11 +52,11 @@ def with_relatives(connection: Connection, run_ids: Iterable[int]) -> list[int]:
         WITH arrivals AS (SELECT arrival_id FROM runs WHERE id {_AMONG})
         SELECT id FROM runs WHERE status != 'forgotten' AND arrival_id IN arrivals
         UNION
-        SELECT r.id FROM runs r CROSS JOIN names n ON n.run_id = r.id
+        SELECT r.id FROM runs r CROSS JOIN identifiers n ON n.run_id = r.id
         WHERE r.status = 'superseded' AND n.patient_id IS NULL
-            AND n.source_path IN (SELECT source_path FROM names WHERE run_id {_AMONG})
+            AND n.source_path IN (SELECT source_path FROM identifiers WHERE run_id {_AMONG})
             AND (
-                SELECT later.id FROM names l CROSS JOIN runs later ON later.id = l.run_id
+                SELECT later.id FROM identifiers l CROSS JOIN runs later ON later.id = l.run_id
                 WHERE l.run_id > r.id AND l.source_path = n.source_path
                     AND later.status != 'superseded'
                 ORDER BY l.run_id LIMIT 1
@@ -61,7 +68,8 @@ def with_relatives(connection: Connection, run_ids: Iterable[int]) -> list[int]:
 
 def count_without_patient(connection: Connection) -> int:
     query = """
-        SELECT count(*) FROM names n INDEXED BY names_listing CROSS JOIN runs r ON r.id = n.run_id
+        SELECT count(*) FROM identifiers n INDEXED BY names_listing
+        CROSS JOIN runs r ON r.id = n.run_id
         WHERE n.patient_id IS NULL AND r.id = r.arrival_id AND r.status != 'superseded'
     """
     return int(connection.exec_driver_sql(query).scalar_one())
@@ -104,22 +112,19 @@ def expired(
 
 
 def forget_runs(connection: Connection, run_ids: Sequence[int], actor: str, why: str) -> None:
-    """Keep only that each file came, when, from which camera, and its hashes."""
-    if not run_ids:
-        return
-    ids = _ids(run_ids)
-    for table in ("names", "results", "outputs"):
-        connection.exec_driver_sql(f"DELETE FROM {table} WHERE run_id {_AMONG}", ids)
-    connection.exec_driver_sql(
-        f"""
-        UPDATE runs SET status = 'forgotten', reason = NULL, staged_status = NULL, eye = NULL,
-            original_kept = 0, finished_at = coalesce(finished_at, strftime('%Y-%m-%dT%H:%M:%fZ'))
-        WHERE id {_AMONG}
-        """,
-        ids,
-    )
-    write_value(connection, _SCRUB_DUE, True)
-    _record(connection, "forgotten", run_ids, actor, why)
+    """Erase each column that the schema says is erasable. Call `scrub` after the commit."""
+    for table in metadata.tables.values() if run_ids else ():
+        erased = [column.name for column in table.c if column.info["erasure"] is not Erasure.KEEP]
+        if not erased:
+            continue
+        rows = f"WHERE {'run_id' if 'run_id' in table.c else 'id'} {_AMONG}"
+        cleared = ", ".join(f"{name} = NULL" for name in erased)
+        is_whole = len(erased) == len(table.c) - 1
+        change = f"DELETE FROM {table.name}" if is_whole else f"UPDATE {table.name} SET {cleared}"
+        connection.exec_driver_sql(f"{change} {rows}", _ids(run_ids))
+        write_value(connection, _SCRUB_DUE, True)
+    for run_id in run_ids:
+        transitions.forget(connection, run_id, actor, why)
 
 
 def mark_results_gone(connection: Connection, run_ids: Sequence[int]) -> None:
@@ -134,11 +139,11 @@ def expire(connection: Connection, part: Part, run_ids: Sequence[int], actor: st
             forget_runs(connection, run_ids, actor, "retention")
         case Part.RESULT:
             mark_results_gone(connection, run_ids)
-            _record(connection, "result_expired", run_ids, actor)
+            for run_id in run_ids:
+                record_event(connection, "result_expired", actor=actor, run_id=run_id)
         case Part.ORIGINAL:
-            query = f"UPDATE runs SET original_kept = 0 WHERE id {_AMONG}"
-            connection.exec_driver_sql(query, _ids(run_ids))
-            _record(connection, "original_expired", run_ids, actor)
+            for run_id in run_ids:
+                transitions.drop_original(connection, run_id, actor)
 
 
 def scrub(database: Database) -> None:
@@ -150,13 +155,12 @@ def scrub(database: Database) -> None:
     with database.write() as connection:
         if not read_value(connection, _SCRUB_DUE):
             return
-        for statement in (
-            "CREATE TABLE names_kept AS SELECT * FROM names",
-            "DELETE FROM names",
-            "INSERT INTO names SELECT * FROM names_kept",
-            "DROP TABLE names_kept",
-        ):
-            connection.exec_driver_sql(statement)
+        for name, table in metadata.tables.items():
+            if any(column.info["erasure"] is Erasure.SCRUB for column in table.c):
+                connection.exec_driver_sql(f"CREATE TABLE kept AS SELECT * FROM {name}")
+                connection.exec_driver_sql(f"DELETE FROM {name}")
+                connection.exec_driver_sql(f"INSERT INTO {name} SELECT * FROM kept")
+                connection.exec_driver_sql("DROP TABLE kept")
     with suppress(FileNotFoundError):
         shutil.rmtree(database.layout.backups)
     _empty_log(database)
@@ -177,12 +181,43 @@ def _empty_log(database: Database) -> None:
             time.sleep(0.5)
 
 
-def _record(
-    connection: Connection, kind: str, run_ids: Sequence[int], actor: str, why: str | None = None
-) -> None:
-    for run_id in run_ids:
-        record_event(connection, kind, actor=actor, run_id=run_id, detail=why)
-
-
 def _ids(run_ids: Iterable[int]) -> dict[str, str]:
     return {"ids": json.dumps(list(run_ids))}
+
+
+def bar_files(connection: Connection, hashes: Iterable[str], patient_id: str | None) -> None:
+    """Refuse these bytes under any name, unless a run that is not forgotten has them too.
+
+    `patient_id` is given if a whole patient was erased, rather than single files.
+    """
+    query = """
+        INSERT OR REPLACE INTO forgotten_hashes SELECT ?1, ?2 WHERE NOT EXISTS (
+            SELECT 1 FROM runs WHERE source_sha256 = ?1 AND status != 'forgotten'
+                AND reason IS NOT 'erased_before'
+        )
+    """
+    for sha256 in hashes:
+        connection.exec_driver_sql(query, (sha256, _check(sha256, patient_id)))
+
+
+def lift_bar(connection: Connection, sha256: str) -> None:
+    connection.execute(delete(forgotten_hashes).where(forgotten_hashes.c.sha256 == sha256))
+
+
+def is_barred(connection: Connection, sha256: str | None) -> bool:
+    return connection.execute(_CHECK, {"sha256": sha256}).first() is not None
+
+
+def is_erased_patient(connection: Connection, sha256: str, identity: Identity) -> bool:
+    """Whether barred bytes have come back under the patient who was erased with them.
+
+    Then their name must not be recorded again. Under any other, staff expect a result.
+    """
+    check = connection.scalar(_CHECK, {"sha256": sha256})
+    if check is None:
+        return identity.patient_id_source == "dicom"
+    return bool(check) and check == _check(sha256, identity.patient_id)
+
+
+def _check(sha256: str, patient_id: str | None) -> str:
+    return hashlib.sha256(f"{sha256} {patient_id}".encode()).hexdigest()[:3] if patient_id else ""

@@ -7,11 +7,12 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
-from funduswatch.clock import to_timestamp
+from funduswatch.core.clock import to_timestamp
+from funduswatch.retina.tasks import VESSELS
 
 ANY_FLAG = "any"
 _RUNS = "runs r INDEXED BY runs_listing"
-_NAMES = "names n INDEXED BY names_listing"
+_NAMES = "identifiers n INDEXED BY names_listing"
 _ON = "ON r.id = n.run_id"
 _MAX_ID = 2**63 - 1
 _SAMPLE_RUNS = 2000
@@ -85,11 +86,13 @@ def _plan(connection: Connection, wanted: RunFilter, tests: _Conditions) -> str:
         return f"SELECT {key} FROM {source} WHERE {key} <= {high:d} {floor} AND {where}"
 
     if wanted.patient is not None:
-        return select("n.run_id", f"names n INDEXED BY names_by_patient CROSS JOIN {_RUNS} {_ON}")
+        return select(
+            "n.run_id", f"identifiers n INDEXED BY names_by_patient CROSS JOIN {_RUNS} {_ON}"
+        )
     if wanted.run_ids is not None:
-        return select("r.id", f"runs r NOT INDEXED LEFT JOIN names n {_ON}")
+        return select("r.id", f"runs r NOT INDEXED LEFT JOIN identifiers n {_ON}")
     if wanted.mask_sha256 is not None:
-        return select("r.id", f"runs r INDEXED BY runs_by_mask LEFT JOIN names n {_ON}")
+        return select("r.id", f"runs r INDEXED BY runs_by_mask LEFT JOIN identifiers n {_ON}")
     if not tests.of_names:
         return select("r.id", _RUNS)
     # SQLite cannot know how many rows each side lets through, so the latest runs are asked.
@@ -142,7 +145,13 @@ def _conditions(wanted: RunFilter) -> _Conditions:
             of_runs.append(f"instr(',' || r.flags || ',', {bind(f',{wanted.flag},')})")
     if wanted.model is not None:
         label = f"{bind(wanted.model)} IN (name, name || '@' || version)"
-        of_runs.append(f"r.model_id IN (SELECT id FROM models WHERE {label})")
+        named = f"SELECT id FROM models WHERE {label}"
+        others = f"{named} AND task != '{VESSELS}'"
+        # Only a model of another task than the vessels costs a look-up for each run.
+        of_runs.append(f"""(r.model_id IN ({named}) OR EXISTS ({others}) AND (
+            r.requested_model_id IN ({named})
+            OR EXISTS (SELECT 1 FROM run_models WHERE run_id = r.id AND model_id IN ({named}))
+        ))""")
     if wanted.since:
         of_runs.append(f"r.received_at >= {bind(to_timestamp(wanted.since))}")
     if wanted.until:

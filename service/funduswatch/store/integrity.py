@@ -19,9 +19,8 @@ def find_damage(connection: Connection) -> Iterator[str]:
     checked = ask(f"PRAGMA integrity_check({_MOST_FAULTS})").scalars().all()
     yield from (line for line in checked if line != "ok")
     # SQLite checks its own structure, but not what a row holds.
-    if count := ask(
-        "SELECT count(*) FROM results WHERE NOT (json_valid(facts) AND json_valid(measurements))"
-    ).scalar():
+    is_readable = "json_valid(metadata) AND json_valid(measurements)"
+    if count := ask(f"SELECT count(*) FROM results WHERE NOT ({is_readable})").scalar():
         yield f"{count} results cannot be read"
 
 
@@ -46,7 +45,7 @@ def differences_from_history(connection: Connection, run_id: int) -> list[str]:
                    SELECT result_sha256 FROM events WHERE run_id = r.id AND result_sha256 NOT NULL
                    ORDER BY id DESC LIMIT 1
                ) AS "the hash of result.json",
-               r.status != 'forgotten' AND r.id NOT IN (SELECT run_id FROM names) AS "the name"
+               r.status != 'forgotten' AND r.id NOT IN (SELECT run_id FROM identifiers) AS path
         FROM runs r
         LEFT JOIN outputs o ON o.run_id = r.id AND o.name = 'result.json'
         LEFT JOIN events e ON e.id = (

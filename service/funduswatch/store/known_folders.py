@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, delete
 
-from funduswatch.mounts import MARKER, FolderAwayError, Place, locate
+from funduswatch.core.mounts import MARKER, FolderAwayError, Place, locate
 from funduswatch.store.database import Database
 from funduswatch.store.schema import site
 from funduswatch.store.site import read_value, write_value

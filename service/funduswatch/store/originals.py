@@ -14,8 +14,9 @@ from pathlib import Path
 
 from sqlalchemy import Connection, bindparam, select
 
-from funduswatch.durable import create_file, opened, sync_folder
-from funduswatch.store.database import Database, StoreUnavailableError
+from funduswatch.core.durable import create_file, opened, sync_folder
+from funduswatch.core.errors import StoreUnavailableError
+from funduswatch.store.database import Database
 from funduswatch.store.layout import Layout
 from funduswatch.store.schema import runs
 
@@ -36,35 +37,35 @@ def read_verified(path: Path, sha256: str) -> bytes | None:
 
 
 @dataclass(frozen=True)
-class Copy:
+class ScratchCopy:
     path: Path
     sha256: str
 
 
 @contextmanager
-def copied(layout: Layout, chunks: Iterable[bytes]) -> Iterator[Copy]:
+def copied(layout: Layout, chunks: Iterable[bytes]) -> Iterator[ScratchCopy]:
     """A synced copy in the scratch folder, which is deleted unless it is given to `keep`."""
     path = _scratch_path(layout, "copy")
     try:
-        yield Copy(path, create_file(path, chunks))
+        yield ScratchCopy(path, create_file(path, chunks))
     finally:
         path.unlink(missing_ok=True)
 
 
 @contextmanager
-def linked(layout: Layout, file: Path, sha256: str) -> Iterator[Copy]:
+def linked(layout: Layout, file: Path, sha256: str) -> Iterator[ScratchCopy]:
     """Like `copied`, for a file that is on the state's disk already. That file stays."""
     path = _scratch_path(layout, "copy")
     try:
         os.link(file, path)
         with opened(path, os.O_RDONLY) as descriptor:
             os.fsync(descriptor)
-        yield Copy(path, sha256)
+        yield ScratchCopy(path, sha256)
     finally:
         path.unlink(missing_ok=True)
 
 
-def keep(layout: Layout, copy: Copy) -> None:
+def keep(layout: Layout, copy: ScratchCopy) -> None:
     """Put a copy in place, which also mends an earlier one. Call it in a write transaction."""
     target = layout.original(copy.sha256)
     layout.make_folder(target.parent)
@@ -74,7 +75,10 @@ def keep(layout: Layout, copy: Copy) -> None:
 
 @contextmanager
 def in_doubt(database: Database, *hashes: str | None) -> Iterator[None]:
-    """Surrounds a transaction after which, or after a crash in which, no run may need these."""
+    """Surround a transaction that may leave these originals unneeded, and delete any that is.
+
+    A marker in the scratch folder lets `tidy` do so after a crash.
+    """
     markers = [_scratch_path(database.layout, sha256) for sha256 in set(hashes) if sha256]
     for marker in markers:
         marker.touch(0o600)
@@ -88,7 +92,7 @@ def in_doubt(database: Database, *hashes: str | None) -> Iterator[None]:
 
 
 def tidy(database: Database) -> None:
-    """Finish what a crash left in doubt."""
+    """Delete the originals that a crash left unneeded, and empty the scratch folder."""
     database.layout.make_folder(database.layout.scratch)
     for marker in database.layout.scratch.iterdir():
         _resolve(database, marker)

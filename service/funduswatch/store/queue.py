@@ -1,18 +1,23 @@
-"""The queue: taking a run, and putting it back."""
+"""The queue: choosing the next run, claiming it, and recovering from a crash."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, func, insert, literal_column, or_, select, update
+from pydantic.dataclasses import dataclass
+from sqlalchemy import Connection, Row, bindparam, func, literal_column, or_, select
 
-from funduswatch.clock import utc_now
-from funduswatch.reasons import Reason
-from funduswatch.store.changes import change_names, change_run, has_status
+from funduswatch.core.clock import utc_now
+from funduswatch.core.reasons import Reason
+from funduswatch.store import transitions
+from funduswatch.store.attempts import read_attempts
+from funduswatch.store.erasure import lift_bar
 from funduswatch.store.history import record_event
-from funduswatch.store.schema import Priority, Status, attempts, names, runs
+from funduswatch.store.layout import Layout
+from funduswatch.store.originals import read_verified
+from funduswatch.store.schema import Priority, Status, Step, identifiers, runs
+from funduswatch.store.seen_files import look_again
 
-# A crash of the service is rarely an image's fault, so it is no strike. But it must have an end.
+# A crash of the service is rarely an image's fault, so only this many in a row count.
 _MAX_INTERRUPTIONS = 20
 
 _READY = (
@@ -28,24 +33,22 @@ _READY = (
 )
 _OLDEST = _READY.order_by(runs.c.received_at)
 _NEWEST = _READY.order_by(runs.c.received_at.desc())
-_JOB = (
-    select(runs, names.c.source_path, names.c.result_dir, names.c.notice_path, names.c.detail)
-    .join(names, names.c.run_id == runs.c.id)
+_CLAIMED = (
+    select(
+        runs,
+        identifiers,
+        runs.c.source_sha256.label("sha256"),
+        func.coalesce(runs.c.source_bytes, 0).label("size_bytes"),
+    )
+    .join(identifiers, identifiers.c.run_id == runs.c.id)
     .where(runs.c.id == bindparam("key"))
-)
-_ATTEMPTS = (
-    select(*(column for column in attempts.c if column.name != "run_id"))
-    .where(attempts.c.run_id == bindparam("key"))
-    .order_by(attempts.c.number)
-)
-_NEW_ATTEMPT = insert(attempts)
-_END_ATTEMPT = update(attempts).where(
-    attempts.c.run_id == bindparam("key"), attempts.c.finished_at.is_(None)
 )
 
 
 @dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name the file.
-class Job:
+class ClaimedRun:
+    """A run that has just been marked as running."""
+
     run_id: int
     arrival_id: int
     source_path: str
@@ -53,12 +56,12 @@ class Job:
     size_bytes: int
     received_at: str
     publish: bool
-    strikes: int
-    # The model that `reprocess` asked for. Other runs get the active one.
-    model_id: int | None
-    # Set if only the notice is still to be written.
+    failure_count: int
+    # The model that `reprocess` asked for. Other tasks get their active one.
+    requested_model_id: int | None
+    step: Step
     reason: Reason | None
-    detail: str
+    detail: str | None
     # Set if an earlier attempt got as far as staging, with the path that it chose.
     staged_status: Status | None
     result_dir: str | None
@@ -88,93 +91,54 @@ def choose(
     return min(heads, key=lambda head: head.received_at).id if heads else None
 
 
-def claim(connection: Connection, run_id: int) -> Job | None:
-    """Mark a run as running. Its attempt is on record before any worker sees the bytes."""
-    row = connection.execute(_JOB, {"key": run_id}).first()
-    if row is None or row.status != Status.QUEUED:
+def claim(connection: Connection, run_id: int) -> ClaimedRun | None:
+    """Start a run. None if it is no longer queued."""
+    if not transitions.start(connection, run_id):
         return None
-    change_run(connection, run_id, status=Status.RUNNING, not_before=None)
-    tried = read_attempts(connection, run_id)
-    if row.reason is None and row.staged_status is None:
-        tried.append({"number": len(tried) + 1, "started_at": utc_now()})
-        connection.execute(_NEW_ATTEMPT, {"run_id": run_id, **tried[-1]})
-    return Job(
-        run_id=run_id,
-        arrival_id=row.arrival_id,
-        source_path=row.source_path,
-        sha256=row.source_sha256,
-        size_bytes=row.source_bytes,
-        received_at=row.received_at,
-        publish=row.publish,
-        strikes=row.strikes,
-        model_id=row.model_id if row.arrival_id != run_id else None,
-        reason=Reason(row.reason) if row.reason else None,  # type: ignore[call-arg]  # A look-up.
-        detail=row.detail or "",
-        staged_status=Status(row.staged_status) if row.staged_status else None,
-        result_dir=row.result_dir,
-        notice_path=row.notice_path,
-        attempts=tuple(tried),
-    )
-
-
-def read_attempts(connection: Connection, run_id: int) -> list[dict[str, Any]]:
-    return [dict(each) for each in connection.execute(_ATTEMPTS, {"key": run_id}).mappings()]
-
-
-def end_attempt(
-    connection: Connection,
-    run_id: int,
-    outcome: str,
-    error: str | None = None,
-    at: str | None = None,
-) -> None:
-    values = {"finished_at": at or utc_now(), "outcome": outcome, "error": error}
-    connection.execute(_END_ATTEMPT, {"key": run_id, **values})
-
-
-def put_back(connection: Connection, run_id: int, outcome: str = "postponed") -> None:
-    """Queue a run again at no cost to it. What it has staged stays staged."""
-    end_attempt(connection, run_id, outcome)
-    if has_status(connection, run_id, Status.RUNNING):
-        change_run(connection, run_id, status=Status.QUEUED)
-
-
-def strike(
-    connection: Connection, job: Job, reason: Reason, detail: str, pause_seconds: float | None
-) -> None:
-    """Count a failed attempt. The run is tried again after the pause or, without one, fails."""
-    end_attempt(connection, job.run_id, reason, detail)
-    if not has_status(connection, job.run_id, Status.RUNNING):
-        return
-    record_event(connection, "attempt_failed", run_id=job.run_id, detail=reason)
-    change_run(connection, job.run_id, status=Status.QUEUED, strikes=job.strikes + 1)
-    if connection.scalar(select(runs.c.reason).where(runs.c.id == job.run_id)):
-        # The file has its own reason already, and only the notice went wrong.
-        return
-    if pause_seconds is None:
-        change_run(connection, job.run_id, reason=reason)
-        change_names(connection, job.run_id, detail=detail)
-    else:
-        change_run(connection, job.run_id, not_before=utc_now(pause_seconds))
+    row = connection.execute(_CLAIMED, {"key": run_id}).mappings().one()
+    return ClaimedRun(**row, attempts=tuple(read_attempts(connection, run_id)))
 
 
 def recover(connection: Connection) -> int:
     """Queue the runs that a crash left running, and return how many there were."""
     running = connection.execute(select(runs).where(runs.c.status == Status.RUNNING)).all()
     for run in running:
-        put_back(connection, run.id, "interrupted")
+        transitions.put_back(connection, run.id, "interrupted")
         record_event(connection, "interrupted", run_id=run.id)
-        outcomes = [each.outcome for each in connection.execute(_ATTEMPTS, {"key": run.id})]
+        outcomes = [each["outcome"] for each in read_attempts(connection, run.id)]
         is_hopeless = outcomes[-_MAX_INTERRUPTIONS:] == ["interrupted"] * _MAX_INTERRUPTIONS
-        if is_hopeless and not run.reason and not run.staged_status:
-            change_run(connection, run.id, reason=Reason.WORKER_CRASHED)
-            change_names(connection, run.id, detail="the whole service stopped each time")
+        if is_hopeless and not run.staged_status:
+            detail = "the whole service stopped each time"
+            transitions.give_up(connection, run.id, Reason.WORKER_CRASHED, detail)
     return len(running)
 
 
 def count_queued(connection: Connection, priorities: Collection[Priority], limit: int) -> int:
-    """Counts no further than `limit`, so that a huge queue costs nothing to report."""
+    """The number of queued runs, counted up to `limit` so that a huge queue costs nothing."""
     queued = select(runs.c.id).where(
         runs.c.status == literal_column("'queued'"), runs.c.priority.in_(priorities)
     )
     return connection.scalar(select(func.count()).select_from(queued.limit(limit).subquery())) or 0
+
+
+def is_staged(connection: Connection, run_id: int) -> bool:
+    """Whether a run is between its two commits."""
+    return connection.scalar(select(runs.c.staged_status).where(runs.c.id == run_id)) is not None
+
+
+def retry(connection: Connection, layout: Layout, run_id: int, actor: str) -> bool:
+    """Queue a run again or, without its original, have its file read again.
+
+    False if neither can be done, or if the run has not ended in one of the `RETRIABLE` ways.
+    """
+    run = transitions.read_run(connection, run_id)
+    if run.status not in transitions.RETRIABLE:
+        return False
+    sha256 = run.source_sha256
+    if run.reason == Reason.ERASED_BEFORE:
+        lift_bar(connection, sha256)
+    is_stored = run.original_kept and read_verified(layout.original(sha256), sha256) is not None
+    if not (is_stored or look_again(connection, run_id, utc_now())):
+        return False
+    transitions.retry(connection, run_id, Step.COMPUTE if is_stored else Step.FETCH, actor)
+    return True

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from funduswatch.store.filters import RunFilter, matching_ids
 
-Record = dict[str, Any]
+ViewRow = dict[str, Any]
 """One row of a view, by the column names that docs/audit.md lists."""
 
 _BATCH_ROWS = 1000
@@ -18,25 +18,26 @@ _JSON_COLUMNS = ("quality_scores", "software", "settings", "timings_ms", "dicom"
 
 
 @dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name a patient.
-class Story:
+class RunDetail:
     """All that is recorded of one run."""
 
-    run: Record
-    measurements: Record
-    provenance: Record
-    outputs: list[Record]
-    attempts: list[Record]
-    history: list[Record]
-    other_runs: list[Record]
+    run: ViewRow
+    measurements: ViewRow
+    provenance: ViewRow
+    models: list[str]
+    outputs: list[ViewRow]
+    attempts: list[ViewRow]
+    history: list[ViewRow]
+    other_runs: list[ViewRow]
     """The same arrival through other models."""
 
 
-def find_runs(connection: Connection, wanted: RunFilter, limit: int = -1) -> Iterator[Record]:
+def find_runs(connection: Connection, wanted: RunFilter, limit: int = -1) -> Iterator[ViewRow]:
     """Rows of `audit`, newest first, in constant memory."""
     yield from _in_batches(connection, "SELECT * FROM audit a", wanted, limit)
 
 
-def export_runs(connection: Connection, wanted: RunFilter, limit: int = -1) -> Iterator[Record]:
+def export_runs(connection: Connection, wanted: RunFilter, limit: int = -1) -> Iterator[ViewRow]:
     """The same with `measurements`, a dict that is empty unless the run is done."""
     query = """
         SELECT a.*, x.measurements FROM audit a
@@ -48,12 +49,15 @@ def export_runs(connection: Connection, wanted: RunFilter, limit: int = -1) -> I
 
 
 def audit_columns(connection: Connection) -> list[str]:
+    """The names of the columns of the view `audit`."""
     with connection.exec_driver_sql("SELECT * FROM audit LIMIT 0") as found:
         return list(found.keys())
 
 
-def read_story(connection: Connection, run_id: int) -> Story | None:
-    def about_run(query: str) -> list[Record]:
+def read_detail(connection: Connection, run_id: int) -> RunDetail | None:
+    """All that is recorded of a run, or None if there is no such run."""
+
+    def about_run(query: str) -> list[ViewRow]:
         return rows(connection, query, run_id)
 
     if not 0 < run_id < 2**63 or not (runs := about_run("SELECT * FROM audit WHERE run_id = ?")):
@@ -63,10 +67,13 @@ def read_story(connection: Connection, run_id: int) -> Story | None:
     for column in _JSON_COLUMNS if provenance else ():
         provenance[column] = json.loads(provenance[column] or "{}")
     others = "SELECT * FROM audit WHERE arrival_id = ? AND run_id != ? ORDER BY run_id"
-    return Story(
+    return RunDetail(
         run=runs[0],
         measurements=json.loads(measured[0]["measurements"]) if measured else {},
         provenance=provenance,
+        models=[
+            row["model"] for row in about_run("SELECT model FROM result_models WHERE run_id = ?")
+        ],
         outputs=about_run("SELECT name, sha256, size_bytes FROM output_files WHERE run_id = ?"),
         attempts=about_run("SELECT * FROM attempts WHERE run_id = ? ORDER BY number"),
         history=about_run("SELECT * FROM history WHERE run_id = ? ORDER BY event_id"),
@@ -90,11 +97,8 @@ def neighbours(
     return older, newer
 
 
-def model_labels(connection: Connection) -> list[str]:
-    return [row["model"] for row in rows(connection, "SELECT model FROM model_versions ORDER BY 1")]
-
-
-def rows(connection: Connection, query: str, *values: object) -> list[Record]:
+def rows(connection: Connection, query: str, *values: object) -> list[ViewRow]:
+    """A query's rows as dicts."""
     found = connection.exec_driver_sql(query, values)
     columns = tuple(found.keys())
     return [dict(zip(columns, row, strict=True)) for row in found.fetchall()]
@@ -102,7 +106,7 @@ def rows(connection: Connection, query: str, *values: object) -> list[Record]:
 
 def _in_batches(
     connection: Connection, query: str, wanted: RunFilter, limit: int
-) -> Iterator[Record]:
+) -> Iterator[ViewRow]:
     ids = matching_ids(connection, wanted, limit)
     query += " WHERE a.run_id IN (SELECT value FROM json_each(?)) ORDER BY a.run_id DESC"
     while batch := list(islice(ids, _BATCH_ROWS)):

@@ -1,20 +1,29 @@
-"""A site's models. Each is kept for good in the state folder, and one of them is active."""
+"""A site's models. Each is kept for good in the state folder, and each task has an active one."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection, Select, func, insert, select
 
-from funduswatch.clock import utc_now
-from funduswatch.durable import sync_folder, write_synced
-from funduswatch.errors import ModelError
-from funduswatch.forest.model import Model, read_model
+from funduswatch.core.clock import utc_now
+from funduswatch.core.durable import sync_folder, write_synced
+from funduswatch.core.errors import ModelError
+from funduswatch.forest.model import Model, ModelSet, read_model
+from funduswatch.retina.tasks import task_of
 from funduswatch.store.history import record_event
 from funduswatch.store.layout import Layout
 from funduswatch.store.originals import read_verified
-from funduswatch.store.schema import Status, activations, models, runs
+from funduswatch.store.schema import Status, activations, models, run_models, runs
 
-_ACTIVE_ID = select(activations.c.model_id).order_by(activations.c.id.desc()).limit(1)
+_ACTIVATED = select(models).join(activations, activations.c.model_id == models.c.id)
+_ACTIVE = _ACTIVATED.where(
+    activations.c.id.in_(
+        _ACTIVATED.with_only_columns(func.max(activations.c.id))
+        .group_by(models.c.task)
+        .correlate(None)
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,7 @@ class StoredModel:
     name: str
     version: str
     sha256: str
+    task: str
     method: str
     added_at: str
     manifest: dict[str, Any]
@@ -40,28 +50,34 @@ class Activation:
 
 
 def list_models(connection: Connection) -> list[StoredModel]:
-    """In the order in which they were added."""
+    """The site's models, in the order in which they were added."""
     return _models(connection, select(models).order_by(models.c.id))
 
 
 def get_model(connection: Connection, model_id: int) -> StoredModel:
+    """The site's model with this id."""
     return _models(connection, select(models).where(models.c.id == model_id))[0]
 
 
-def active_model_id(connection: Connection) -> int | None:
-    model_id: int | None = connection.scalar(_ACTIVE_ID)
-    return model_id
+def active_models(connection: Connection) -> dict[str, StoredModel]:
+    """The active model by the name of its task."""
+    return {stored.task: stored for stored in _models(connection, _ACTIVE)}
 
 
-def list_activations(connection: Connection) -> list[Activation]:
-    rows = connection.execute(select(activations).order_by(activations.c.id))
+def list_activations(connection: Connection, task: str) -> list[Activation]:
+    """The activations of one task's models, oldest first."""
+    query = _ACTIVATED.with_only_columns(activations).where(models.c.task == task)
+    rows = connection.execute(query.order_by(activations.c.id))
     return [Activation(row.model_id, row.at, row.actor) for row in rows]
 
 
 def count_results(connection: Connection) -> dict[int, int]:
-    """By model id."""
-    counts = select(runs.c.model_id, func.count()).where(runs.c.status == Status.DONE)
-    return {row[0]: row[1] for row in connection.execute(counts.group_by(runs.c.model_id))}
+    """How many results each model has a part in, by its id."""
+    counts = select(run_models.c.model_id, func.count()).join(
+        runs, runs.c.id == run_models.c.run_id
+    )
+    counts = counts.where(runs.c.status == Status.DONE).group_by(run_models.c.model_id)
+    return {row[0]: row[1] for row in connection.execute(counts)}
 
 
 def add_model(connection: Connection, layout: Layout, model: Model, actor: str) -> StoredModel:
@@ -80,6 +96,7 @@ def add_model(connection: Connection, layout: Layout, model: Model, actor: str) 
     if known:
         return known[0]
     values = {"name": manifest.name, "version": manifest.version, "method": manifest.method}
+    values["task"] = task_of(model).name
     new = insert(models).values(
         sha256=model.sha256, added_at=utc_now(), manifest=manifest.to_dict(), **values
     )
@@ -89,20 +106,22 @@ def add_model(connection: Connection, layout: Layout, model: Model, actor: str) 
 
 
 def activate(connection: Connection, stored: StoredModel, actor: str) -> None:
+    """Make a model the active one of its task."""
     connection.execute(insert(activations).values(model_id=stored.id, at=utc_now(), actor=actor))
     record_event(
         connection, "model_activated", actor=actor, model_id=stored.id, detail=stored.label
     )
 
 
-def open_model(layout: Layout, stored: StoredModel) -> Model:
-    data = read_verified(layout.model(stored.sha256), stored.sha256)
-    if data is None:
+def open_models(layout: Layout, hashes: Iterable[str]) -> ModelSet:
+    """The site's own copies of the models with these hashes. Raises ModelError if one is lost."""
+    files = {sha256: read_verified(layout.model(sha256), sha256) for sha256 in hashes}
+    if lost := [sha256 for sha256, data in files.items() if data is None]:
         raise ModelError(
-            f"The site's copy of {stored.label} is missing or altered. "
+            f"The site's copy of the model {lost[0][:12]} is missing or altered. "
             "Restore it from a backup, or add it again with `funduswatch models add`."
         )
-    return read_model(data)
+    return ModelSet(tuple(read_model(data) for data in files.values() if data))
 
 
 def _models(connection: Connection, query: Select[Any]) -> list[StoredModel]:

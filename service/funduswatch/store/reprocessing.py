@@ -4,24 +4,24 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, bindparam, func, insert, select
+from sqlalchemy import Connection, Row, bindparam, func, select
 
-from funduswatch.reasons import Reason
-from funduswatch.store.changes import change_run, end_run, next_run_id
+from funduswatch.retina.tasks import VESSELS
+from funduswatch.store import transitions
 from funduswatch.store.filters import RunFilter, matching_ids
 from funduswatch.store.history import record_event
-from funduswatch.store.schema import UNFINISHED, Priority, Status, names, results, runs
+from funduswatch.store.registry import StoredModel
+from funduswatch.store.results import used_model
+from funduswatch.store.schema import UNFINISHED, Status, results, runs
 
 Plan = Literal["queued", "already", "no_original"]
 
 _CHUNK = 500
 _OF_ARRIVAL = select(runs).where(runs.c.arrival_id == bindparam("key")).order_by(runs.c.id)
-_NAMES = select(names).where(names.c.run_id == bindparam("key"))
 _RESULT = select(results).where(results.c.run_id == bindparam("key"))
-_NEW_RUN, _NEW_NAMES = insert(runs), insert(names)
-_INHERITED = ("arrival_id", "source_sha256", "source_bytes", "received_at", "camera", "eye")
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ class Pair:
     """A new result beside the one that staff have."""
 
     run_id: int
-    baseline_model_id: int
+    baseline_model: str
+    """The label of the earlier result's model for the same task."""
     dice: float | None
     before: dict[str, Any]
     after: dict[str, Any]
@@ -47,99 +48,71 @@ def select_arrivals(connection: Connection, wanted: RunFilter, limit: int | None
 
 
 def enqueue(
-    connection: Connection, arrival_id: int, model_id: int, publish: bool, actor: str
+    connection: Connection, arrival_id: int, model: StoredModel, publish: bool, actor: str
 ) -> Plan:
     """Queue an arrival for a model, unless that has been done, so that asking again resumes."""
-    earlier = connection.execute(_OF_ARRIVAL, {"key": arrival_id}).all()
-    for run in earlier:
-        if run.model_id != model_id or run.status not in (*UNFINISHED, Status.DONE):
-            continue
-        if run.publish or not publish:
+    with_model = _OF_ARRIVAL.where((runs.c.requested_model_id == model.id) | used_model(model.id))
+    detail = "publish" if publish else None
+    queued = partial(record_event, connection, "reprocess_queued", actor=actor, detail=detail)
+    for run in connection.execute(with_model, {"key": arrival_id}).all():
+        if run.status in (*UNFINISHED, Status.DONE) and (run.publish or not publish):
             return "already"
-        if run.status == Status.QUEUED and not run.staged_status:
-            change_run(connection, run.id, publish=True)
-            record_event(
-                connection, "reprocess_queued", actor=actor, run_id=run.id, detail="publish"
-            )
+        if not run.staged_status and transitions.publish_queued(connection, run.id):
+            queued(run_id=run.id)
             return "already"
-    first = earlier[0]
+    first = transitions.read_run(connection, arrival_id)
     if first.status != Status.DONE or not first.original_kept:
         return "no_original"
-    run_id = add_run(connection, first.id, model_id, publish)
-    detail = "publish" if publish else None
-    record_event(
-        connection, "reprocess_queued", actor=actor, run_id=run_id, model_id=model_id, detail=detail
-    )
+    vessel_id = model.id if model.task == VESSELS else None
+    run_id = transitions.queue_again(connection, arrival_id, model.id, vessel_id, publish)
+    queued(run_id=run_id, model_id=model.id)
     return "queued"
 
 
-def add_run(connection: Connection, like_run_id: int, model_id: int, publish: bool) -> int:
-    """Queue one more run of the arrival that `like_run_id` belongs to, and return its id."""
-    like = connection.execute(select(runs).where(runs.c.id == like_run_id)).one()
-    run_id = next_run_id(connection)
-    values = {name: getattr(like, name) for name in _INHERITED}
-    values |= {"status": Status.QUEUED, "priority": Priority.REPROCESS, "model_id": model_id}
-    values |= {"id": run_id, "publish": publish, "strikes": 0, "original_kept": True}
-    connection.execute(_NEW_RUN, values)
-    named = connection.execute(_NAMES, {"key": like_run_id}).mappings().one()
-    connection.execute(_NEW_NAMES, {**named, "run_id": run_id, "result_dir": None})
-    return run_id
-
-
 def cancel(connection: Connection, arrival_id: int, model_id: int, actor: str) -> int:
-    """End an arrival's runs with this model that have not started, and count them."""
+    """End an arrival's runs for this model that have not started, and count them."""
     run_ids = [
         run.id
         for run in connection.execute(_OF_ARRIVAL, {"key": arrival_id})
-        if run.priority == Priority.REPROCESS
-        and (run.model_id, run.status, run.staged_status) == (model_id, Status.QUEUED, None)
+        if (run.requested_model_id, run.status, run.staged_status)
+        == (model_id, Status.QUEUED, None)
     ]
     for run_id in run_ids:
-        record_event(connection, "reprocess_cancelled", actor=actor, run_id=run_id)
-        end_run(connection, run_id, Status.SKIPPED, Reason.CANCELLED, original_kept=False)
+        transitions.cancel(connection, run_id, actor)
     return len(run_ids)
 
 
 def count_unfinished(connection: Connection, model_id: int) -> int:
+    """How many runs that were queued for this model have not ended."""
     query = select(func.count()).where(
-        runs.c.status.in_(UNFINISHED),
-        runs.c.priority == Priority.REPROCESS,
-        runs.c.model_id == model_id,
+        runs.c.status.in_(UNFINISHED), runs.c.requested_model_id == model_id
     )
     return connection.scalar(query) or 0
 
 
 def pairs(
-    connection: Connection, arrival_ids: Sequence[int], model_id: int, statuses: Counter[str]
+    connection: Connection, arrival_ids: Sequence[int], model: StoredModel, statuses: Counter[str]
 ) -> Iterator[Pair]:
     """Each arrival's latest run with the model, if it has a result. All go into `statuses`."""
     for arrival_id in arrival_ids:
         by_id = {run.id: run for run in connection.execute(_OF_ARRIVAL, {"key": arrival_id})}
-        latest = [
-            run for run in by_id.values() if run.model_id == model_id and run.id != arrival_id
-        ]
+        latest = [run for run in by_id.values() if run.requested_model_id == model.id]
         for run in latest[-1:]:
             statuses[run.status] += 1
-            if run.status == Status.DONE and (pair := _pair(connection, run, by_id)):
+            if run.status == Status.DONE and (pair := _pair(connection, run, by_id, model.task)):
                 yield pair
 
 
-def _pair(connection: Connection, run: Row[Any], by_id: dict[int, Row[Any]]) -> Pair | None:
+def _pair(
+    connection: Connection, run: Row[Any], by_id: dict[int, Row[Any]], task: str
+) -> Pair | None:
     after = connection.execute(_RESULT, {"key": run.id}).one()
     before = connection.execute(_RESULT, {"key": after.baseline_run_id}).first()
     if before is None:
         return None
-    baseline = by_id[before.run_id]
+    query = "SELECT model FROM result_models WHERE run_id = ? AND task = ?"
+    label = connection.exec_driver_sql(query, (before.run_id, task)).scalar() or "no model"
+    measured = before.measurements, after.measurements
     return Pair(
-        run.id,
-        baseline.model_id,
-        after.baseline_dice,
-        before.measurements,
-        after.measurements,
-        baseline.flags != run.flags,
+        run.id, label, after.baseline_dice, *measured, by_id[before.run_id].flags != run.flags
     )
-
-
-def published_folder(connection: Connection, run_id: int) -> str | None:
-    folder: str | None = connection.execute(_NAMES, {"key": run_id}).one().result_dir
-    return folder

@@ -5,26 +5,34 @@ rely on: the rows of a result give the very bytes of its file.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, insert, select
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
 
-from funduswatch.analysis.facts import Facts
-from funduswatch.analysis.naming import Identity
-from funduswatch.analysis.record import RESULT_FILE, Arrival, Document, Output, result_document
-from funduswatch.store.changes import change_names, change_run
-from funduswatch.store.queue import read_attempts
-from funduswatch.store.schema import names, outputs, results
+from funduswatch.pipeline import document as documents
+from funduswatch.pipeline.document import RESULT_FILE, Arrival, Document, Output
+from funduswatch.pipeline.naming import Identity
+from funduswatch.store.attempts import read_attempts
+from funduswatch.store.schema import Status, identifiers, models, outputs, results, run_models, runs
 
-_FACTS = [field.name for field in fields(Facts)]
-_NEW_RESULT, _NEW_OUTPUT = insert(results), insert(outputs)
-_OUTPUTS = select(outputs).where(outputs.c.run_id == bindparam("key"))
-_PARTS = (
-    select(results, names.c.dicom, names.c.patient_id_source, names.c.eye_source)
-    .join(names, names.c.run_id == results.c.run_id)
-    .where(results.c.run_id == bindparam("key"))
+_KEY = bindparam("key", type_=runs.c.id.type)
+_SET_RUN = update(runs).where(runs.c.id == _KEY)
+_SET_IDENTIFIERS = update(identifiers).where(identifiers.c.run_id == _KEY)
+_NEW_RESULT, _NEW_OUTPUT, _NEW_MODEL = insert(results), insert(outputs), insert(run_models)
+_OUTPUTS = select(outputs).where(outputs.c.run_id == _KEY)
+_MODEL_ID = select(models.c.id).where(models.c.sha256 == bindparam("sha256"))
+_STORED = (
+    select(results, identifiers)
+    .join_from(runs, identifiers, identifiers.c.run_id == runs.c.id)
+    .join(results, results.c.run_id == runs.c.id)
 )
+_OF_RUN = _STORED.where(runs.c.id == _KEY)
+# An expression, so that SQLite picks the other condition's index, which is far more selective.
+_DONE = _STORED.where(runs.c.status.concat("") == Status.DONE).order_by(runs.c.id.desc())
+_SAME = _DONE.where(
+    runs.c.source_sha256 == bindparam("sha256"), runs.c.cache_key == bindparam("cache_key")
+).limit(3)
 
 
 @dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name the patient.
@@ -34,77 +42,120 @@ class NewResult:
     document: Document
     outputs: Mapping[str, Output]
     """Each file by name, `result.json` included."""
-    model_id: int
-    recipe: str | None = None
+    cache_key: str | None = None
     reused_run_id: int | None = None
     baseline_run_id: int | None = None
     baseline_dice: float | None = None
 
 
+@dataclass(frozen=True, repr=False)
+class StoredResult:
+    """A result that was recorded before. Its files may have been moved or altered since."""
+
+    run_id: int
+    result_dir: str | None
+    """None if it was not published."""
+    outputs: Mapping[str, Output]
+    metadata: dict[str, Any]
+
+
+def set_identifiers(connection: Connection, run_id: int, **values: object) -> None:
+    """Change columns of a run's row in `identifiers`, if it has one."""
+    connection.execute(_SET_IDENTIFIERS, {"key": run_id, **values})
+
+
+def identify(
+    connection: Connection, run_id: int, identity: Identity, dicom: dict[str, Any] | None
+) -> None:
+    """Record whose file a run has. `dicom` is its header's `DicomMetadata` as a dict."""
+    values = asdict(identity) | {"dicom": dicom, "patient_name": dicom and dicom["patient_name"]}
+    connection.execute(_SET_RUN, {"key": run_id, "eye": values.pop("eye")})
+    set_identifiers(connection, run_id, **values)
+
+
+def find_model_ids(connection: Connection, document: Document) -> list[int | None]:
+    """The id of each of a result's models, the vessel model first. None for one that is unknown."""
+    return [connection.scalar(_MODEL_ID, {"sha256": h}) for h in documents.model_hashes(document)]
+
+
 def write_result(connection: Connection, result: NewResult, result_dir: str | None) -> None:
     """Record a result for its run. The run's status is left to the caller."""
-    document = result.document
-    run_id, dicom = document["run_id"], document["dicom"]
-    change_names(
-        connection,
-        run_id,
-        **{key: document[key] for key in ("patient_id", "patient_id_source", "eye_source")},
-        patient_name=dicom["patient_name"] if dicom else None,
-        dicom=dicom,
-        result_dir=result_dir,
-        notice_path=None,
-        detail=None,
-    )
-    change_run(
-        connection,
-        run_id,
-        **{key: document[key] for key in ("eye", "camera", "received_at", "finished_at")},
-        model_id=result.model_id,
-        recipe=result.recipe,
-        mask_sha256=document["outputs"]["mask.png"],
-        flags=",".join(document["quality"]["flags"]),
-    )
-    row = {
-        key: getattr(result, key) for key in ("reused_run_id", "baseline_run_id", "baseline_dice")
-    }
-    row |= {"run_id": run_id, "measurements": document["measurements"], "facts": _facts(document)}
-    connection.execute(_NEW_RESULT, row)
+    document, model_ids = result.document, find_model_ids(connection, result.document)
+    run_id = document["run_id"]
+    identify(connection, run_id, documents.identity_of(document), document["dicom"])
+    set_identifiers(connection, run_id, result_dir=result_dir, notice_path=None, detail=None)
+    run = {key: document[key] for key in ("camera", "received_at", "finished_at")}
+    run |= {"model_id": model_ids[0], "mask_sha256": document["outputs"]["mask.png"]}
+    run |= {"cache_key": result.cache_key, "flags": ",".join(document["quality"]["flags"])}
+    connection.execute(_SET_RUN, {"key": run_id, **run})
+    links = ("reused_run_id", "baseline_run_id", "baseline_dice")
+    row = {key: getattr(result, key) for key in links} | {"measurements": document["measurements"]}
+    connection.execute(_NEW_RESULT, row | {"run_id": run_id, "metadata": _anonymous(document)})
+    connection.execute(_NEW_MODEL, [{"run_id": run_id, "model_id": each} for each in model_ids])
     _write_outputs(connection, run_id, result.outputs)
+
+
+def delete_result(connection: Connection, run_id: int) -> None:
+    """Undo `write_result`, but leave the run its patient."""
+    for table in (results, outputs, run_models):
+        connection.execute(delete(table).where(table.c.run_id == run_id))
+    connection.execute(
+        _SET_RUN, {"key": run_id, **dict.fromkeys(["cache_key", "mask_sha256", "flags"])}
+    )
+    set_identifiers(connection, run_id, result_dir=None)
 
 
 def replace_outputs(connection: Connection, document: Document, new: Mapping[str, Output]) -> None:
     """Record that a result's files were made again, with the same findings but other bytes."""
     run_id = document["run_id"]
-    connection.execute(
-        results.update().where(results.c.run_id == run_id), {"facts": _facts(document)}
-    )
+    row = update(results).where(results.c.run_id == run_id)
+    connection.execute(row, {"metadata": _anonymous(document)})
     connection.execute(delete(outputs).where(outputs.c.run_id == run_id))
     _write_outputs(connection, run_id, new)
-    change_run(connection, run_id, recipe=None)
+    connection.execute(_SET_RUN, {"key": run_id, "cache_key": None})
 
 
 def read_outputs(connection: Connection, run_id: int) -> dict[str, Output]:
+    """The recorded files of a run's result, by name."""
     rows = connection.execute(_OUTPUTS, {"key": run_id})
     return {row.name: Output(row.sha256, row.size_bytes) for row in rows}
 
 
+def same_results(connection: Connection, sha256: str, cache_key: str) -> list[StoredResult]:
+    """The latest results from the same bytes, software, models and settings."""
+    rows = connection.execute(_SAME, {"sha256": sha256, "cache_key": cache_key}).all()
+    return [_stored(connection, row) for row in rows]
+
+
+def used_model(model_id: int) -> ColumnElement[bool]:
+    """A condition on `runs`: that this model made the run's result."""
+    uses = select(run_models).where(run_models.c.run_id == runs.c.id)
+    return uses.where(run_models.c.model_id == model_id).exists()
+
+
+def baseline(connection: Connection, arrival_id: int, model_id: int) -> StoredResult | None:
+    """What staff last got for an arrival without this model."""
+    query = _DONE.where(runs.c.arrival_id == arrival_id, runs.c.publish, ~used_model(model_id))
+    row = connection.execute(query.limit(1)).first()
+    return _stored(connection, row) if row else None
+
+
 def read_document(connection: Connection, run_id: int) -> Document | None:
     """The content of a run's `result.json` according to the records, or None without a result."""
-    if (parts := connection.execute(_PARTS, {"key": run_id}).first()) is None:
+    if (row := connection.execute(_OF_RUN, {"key": run_id}).first()) is None:
         return None
     run = _audit_row(connection, run_id)
-    known = parts.facts | {"dicom": parts.dicom, "measurements": parts.measurements}
     arrival = Arrival(
         run.source_path,
         run.source_bytes,
         run.source_sha256,
-        Identity(run.patient_id, parts.patient_id_source, run.eye, parts.eye_source),
+        Identity(run.patient_id, row.patient_id_source, run.eye, row.eye_source),
         run.received_at,
         run.finished_at,
         run_id,
         read_attempts(connection, run_id),
     )
-    return result_document({key: known[key] for key in _FACTS if key in known}, arrival)
+    return documents.result_document(_metadata(row), arrival)
 
 
 def inconsistent_columns(connection: Connection, document: Document) -> list[str]:
@@ -113,13 +164,18 @@ def inconsistent_columns(connection: Connection, document: Document) -> list[str
     run = _audit_row(connection, run_id)
     hashes = {name: each.sha256 for name, each in read_outputs(connection, run_id).items()}
     hashes.pop(RESULT_FILE, None)
+    used = "SELECT model_sha256 FROM result_models WHERE run_id = ?"
     pairs = {
         "patient_name": (run.patient_name, (document["dicom"] or {}).get("patient_name")),
         "camera": (run.camera, document["camera"]),
         "flags": (run.flags or "", ",".join(document["quality"]["flags"])),
         "model": (
-            (run.model, run.model_sha256),
-            (f"{model['name']}@{model['version']}", model["sha256"]),
+            (run.model, run.model_sha256, {*connection.exec_driver_sql(used, (run_id,)).scalars()}),
+            (
+                f"{model['name']}@{model['version']}",
+                model["sha256"],
+                {*documents.model_hashes(document)},
+            ),
         ),
         "the mask": (run.mask_sha256, hashes.get("mask.png")),
         "outputs": (hashes, document["outputs"]),
@@ -132,9 +188,25 @@ def _audit_row(connection: Connection, run_id: int) -> Any:
     return connection.exec_driver_sql("SELECT * FROM audit WHERE run_id = ?", (run_id,)).one()
 
 
-def _facts(document: Document) -> dict[str, Any]:
-    """The part that identifies nobody and has no column of its own."""
-    return {k: document[k] for k in _FACTS if k in document and k not in ("dicom", "measurements")}
+def _anonymous(document: Document) -> dict[str, Any]:
+    """The metadata that identifies nobody and has no column of its own."""
+    apart = (*documents.ARRIVAL_KEYS, "dicom", "measurements")
+    return {key: value for key, value in document.items() if key not in apart}
+
+
+def _metadata(row: Any) -> dict[str, Any]:
+    """The inverse of `_anonymous`, with every key back in its place."""
+    following = {"camera": {"dicom": row.dicom}, "quality": {"measurements": row.measurements}}
+    whole: dict[str, Any] = {}
+    for key, value in row.metadata.items():
+        whole |= {key: value, **following.get(key, {})}
+    return whole
+
+
+def _stored(connection: Connection, row: Any) -> StoredResult:
+    return StoredResult(
+        row.run_id, row.result_dir, read_outputs(connection, row.run_id), _metadata(row)
+    )
 
 
 def _write_outputs(connection: Connection, run_id: int, new: Mapping[str, Output]) -> None:

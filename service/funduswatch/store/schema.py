@@ -1,10 +1,11 @@
 """The tables as today's code sees them. `migrations/` creates them, with their indexes.
 
-Times are UTC in ISO 8601 with milliseconds, so that they sort as text. Only `names` holds text
-that can identify a person.
+Each column is declared with what erasure does to it, and `store/erasure.py` follows that. Times are
+UTC in ISO 8601 with milliseconds, so that they sort as text.
 """
 
-from enum import IntEnum, StrEnum
+from enum import Enum, IntEnum, StrEnum, auto
+from typing import Any
 
 from sqlalchemy import JSON, Boolean, Column, Float, Integer, LargeBinary, MetaData, Table, Text
 
@@ -21,174 +22,211 @@ class Status(StrEnum):
     FORGOTTEN = "forgotten"
 
 
+class Step(StrEnum):
+    """What an unfinished run needs next. It means nothing once the run has ended."""
+
+    FINISH_COPY = "finish_copy"
+    """Waiting: its file is incomplete or locked."""
+    FETCH = "fetch"
+    """Waiting: `retry` wants its file read from the incoming folder again."""
+    COMPUTE = "compute"
+    """Queued or running: a worker is to analyse its original."""
+    NOTIFY = "notify"
+    """Queued or running: it has its reason, and only the notice is still to be written."""
+
+
 class Priority(IntEnum):
     CAPTURE = 0
     BULK = 1
     REPROCESS = 2
 
 
+class Erasure(Enum):
+    """What `forget` does to a column. One that it erases is in `runs`, or beside a `run_id`."""
+
+    KEEP = auto()
+    """It says nothing about a person."""
+    CLEAR = auto()
+    """It is a finding about a person, and is deleted."""
+    SCRUB = auto()
+    """It can name a person. It is deleted, and the table is rewritten to leave no stale copy."""
+
+
 UNFINISHED = (Status.WAITING, Status.QUEUED, Status.RUNNING)
+KEEP, CLEAR, SCRUB = Erasure
 
 metadata = MetaData()
 _Json = JSON(none_as_null=True)
+
+
+def column(name: str, kind: Any, erasure: Erasure, key: bool = False, null: bool = False) -> Any:
+    """A column that says what erasure does to it. `key` makes it part of the primary key."""
+    return Column(name, kind, primary_key=key, nullable=null, info={"erasure": erasure})
+
+
+def _run_id() -> Any:
+    return column("run_id", Integer, KEEP, key=True)
+
 
 # One row for each run of each file that arrived. It is also the queue. It is kept narrow so that
 # filters over a million rows stay quick.
 runs = Table(
     "runs",
     metadata,
-    Column("id", Integer, primary_key=True),
+    column("id", Integer, KEEP, key=True),
     # The id of the file's first run. It differs from `id` only in a run made by `reprocess`.
-    Column("arrival_id", Integer),
-    Column("status", Text, nullable=False),
-    # In a queued run, a reason means that only its notice is still to be written.
-    Column("reason", Text),
+    column("arrival_id", Integer, KEEP, null=True),
+    column("status", Text, KEEP),
+    column("step", Text, KEEP),
+    column("reason", Text, CLEAR, null=True),
     # The status that the run takes once what it has staged is in the outbox.
-    Column("staged_status", Text),
-    Column("priority", Integer, nullable=False),
-    # False: the result lies in the state folder, and `names.result_dir` is null.
-    Column("publish", Boolean, nullable=False),
+    column("staged_status", Text, CLEAR, null=True),
+    column("priority", Integer, KEEP),
+    # False: the result lies in the state folder, and `identifiers.result_dir` is null.
+    column("publish", Boolean, KEEP),
     # Attempts that count towards failing. `retry` sets it back to zero.
-    Column("strikes", Integer, nullable=False),
-    Column("not_before", Text),
-    Column("source_sha256", Text),
-    Column("source_bytes", Integer),
+    column("failure_count", Integer, KEEP),
+    column("not_before", Text, KEEP, null=True),
+    column("source_sha256", Text, KEEP, null=True),
+    column("source_bytes", Integer, KEEP, null=True),
     # Whether this run needs the stored original. Whoever deletes one sets it to false.
-    Column("original_kept", Boolean, nullable=False),
-    Column("model_id", Integer),
-    # Stands for the model and every setting that affects the result.
-    Column("recipe", Text),
-    Column("mask_sha256", Text),
-    Column("camera", Text),
-    Column("eye", Text),
+    column("original_kept", Boolean, KEEP),
+    # The vessel model. `run_models` has the model of every task.
+    column("model_id", Integer, KEEP, null=True),
+    # The model, of any task, that `reprocess` asked for.
+    column("requested_model_id", Integer, KEEP, null=True),
+    # A hash of the software, models and settings. With equal bytes, it gives an equal result.
+    column("cache_key", Text, KEEP, null=True),
+    column("mask_sha256", Text, KEEP, null=True),
+    column("camera", Text, KEEP, null=True),
+    column("eye", Text, CLEAR, null=True),
     # The quality flags, joined by commas.
-    Column("flags", Text),
-    Column("received_at", Text, nullable=False),
-    Column("finished_at", Text),
+    column("flags", Text, KEEP, null=True),
+    column("received_at", Text, KEEP),
+    column("finished_at", Text, KEEP, null=True),
 )
 
-# The erasable table: one row for each run. Deleting the row leaves nothing that names anybody.
-names = Table(
-    "names",
+identifiers = Table(
+    "identifiers",
     metadata,
-    Column("run_id", Integer, primary_key=True),
-    Column("source_path", Text, nullable=False),
+    _run_id(),
+    column("source_path", Text, SCRUB),
     # The path's own bytes where they are not UTF-8, which `source_path` then spells as \xNN.
-    Column("source_raw", LargeBinary),
-    Column("result_dir", Text),
-    Column("notice_path", Text),
-    Column("patient_id", Text),
-    Column("patient_id_source", Text),
-    Column("patient_name", Text),
-    Column("eye_source", Text),
-    Column("dicom", _Json),
+    column("source_raw", LargeBinary, SCRUB, null=True),
+    column("result_dir", Text, SCRUB, null=True),
+    column("notice_path", Text, SCRUB, null=True),
+    column("patient_id", Text, SCRUB, null=True),
+    column("patient_id_source", Text, SCRUB, null=True),
+    column("patient_name", Text, SCRUB, null=True),
+    column("eye_source", Text, SCRUB, null=True),
+    column("dicom", _Json, SCRUB, null=True),
     # The particulars of the reason, which can quote a file's header.
-    Column("detail", Text),
+    column("detail", Text, SCRUB, null=True),
     # Where the original was moved to, below the processed folder.
-    Column("processed_path", Text),
+    column("processed_path", Text, SCRUB, null=True),
 )
 
-# What a finished run found out. `facts` is the rest of `result.json`, without any identifier.
 results = Table(
     "results",
     metadata,
-    Column("run_id", Integer, primary_key=True),
-    # The run whose outputs were copied, because it had the same bytes and recipe.
-    Column("reused_run_id", Integer),
+    _run_id(),
+    # The run whose outputs were copied, because it had the same bytes and cache key.
+    column("reused_run_id", Integer, CLEAR, null=True),
     # For `reprocess`: the earlier result of the same arrival, and how well the masks agree.
-    Column("baseline_run_id", Integer),
-    Column("baseline_dice", Float),
-    Column("measurements", _Json, nullable=False),
-    Column("facts", _Json, nullable=False),
+    column("baseline_run_id", Integer, CLEAR, null=True),
+    column("baseline_dice", Float, CLEAR, null=True),
+    column("measurements", _Json, CLEAR),
+    # The rest of `result.json`, without any identifier.
+    column("metadata", _Json, CLEAR),
 )
 
 outputs = Table(
     "outputs",
     metadata,
-    Column("run_id", Integer, primary_key=True),
-    Column("name", Text, primary_key=True),
-    Column("sha256", Text, nullable=False),
-    Column("size_bytes", Integer, nullable=False),
+    _run_id(),
+    column("name", Text, CLEAR, key=True),
+    column("sha256", Text, CLEAR),
+    column("size_bytes", Integer, CLEAR),
 )
+
+run_models = Table("run_models", metadata, _run_id(), column("model_id", Integer, KEEP, key=True))
+
+# Runs whose result or notice is no longer in the outbox, by retention or for want of an original.
+expired_results = Table("expired_results", metadata, _run_id())
 
 attempts = Table(
     "attempts",
     metadata,
-    Column("run_id", Integer, primary_key=True),
-    Column("number", Integer, primary_key=True),
-    Column("started_at", Text, nullable=False),
-    Column("finished_at", Text),
-    Column("outcome", Text),
+    _run_id(),
+    column("number", Integer, KEEP, key=True),
+    column("started_at", Text, KEEP),
+    column("finished_at", Text, KEEP, null=True),
+    column("outcome", Text, KEEP, null=True),
     # The kind of fault, never an exception's own text.
-    Column("error", Text),
+    column("error", Text, KEEP, null=True),
 )
 
 # The history. Triggers refuse updates and deletes, so it holds ids and codes only.
 events = Table(
     "events",
     metadata,
-    Column("id", Integer, primary_key=True),
-    Column("at", Text, nullable=False),
-    Column("actor", Text, nullable=False),
-    Column("kind", Text, nullable=False),
-    Column("run_id", Integer),
-    Column("model_id", Integer),
-    Column("detail", Text),
-    Column("result_sha256", Text),
-    Column("hash", Text),
+    column("id", Integer, KEEP, key=True),
+    *(column(name, Text, KEEP) for name in ("at", "actor", "kind")),
+    *(column(name, Integer, KEEP, null=True) for name in ("run_id", "model_id")),
+    *(column(name, Text, KEEP, null=True) for name in ("detail", "result_sha256", "hash")),
 )
 
 models = Table(
     "models",
     metadata,
-    Column("id", Integer, primary_key=True),
-    Column("name", Text, nullable=False),
-    Column("version", Text, nullable=False),
-    Column("sha256", Text, nullable=False),
-    Column("method", Text, nullable=False),
-    Column("added_at", Text, nullable=False),
-    Column("manifest", _Json, nullable=False),
+    column("id", Integer, KEEP, key=True),
+    *(column(name, Text, KEEP) for name in ("name", "version", "sha256", "task", "method")),
+    column("added_at", Text, KEEP),
+    column("manifest", _Json, KEEP),
 )
 
-# Append-only. The last row names the active model.
+# Append-only. Of the rows for one task's models, the last names the active one.
 activations = Table(
     "activations",
     metadata,
-    Column("id", Integer, primary_key=True),
-    Column("model_id", Integer, nullable=False),
-    Column("at", Text, nullable=False),
-    Column("actor", Text, nullable=False),
+    column("id", Integer, KEEP, key=True),
+    column("model_id", Integer, KEEP),
+    *(column(name, Text, KEEP) for name in ("at", "actor")),
 )
 
-# What intake last saw at each path. The key is a salted hash, so the row can outlive the name.
-sightings = Table(
-    "sightings",
+# What was last seen at each path. The key is a salted hash, so the row can outlive the name.
+seen_files = Table(
+    "seen_files",
     metadata,
-    Column("path_key", LargeBinary, primary_key=True),
+    column("path_key", LargeBinary, KEEP, key=True),
     # The file's size and times.
-    Column("signature", Text),
+    column("signature", Text, KEEP, null=True),
     # When to read the file again even if it seems unchanged.
-    Column("look_at", Text),
-    Column("run_id", Integer, nullable=False),
+    column("look_at", Text, KEEP, null=True),
+    column("run_id", Integer, KEEP),
 )
 
-# Bytes that were erased on request, and are not taken in again under any name.
+# Bytes that were erased on request, and are not taken in again by themselves.
 forgotten_hashes = Table(
     "forgotten_hashes",
     metadata,
-    Column("sha256", Text, primary_key=True),
+    column("sha256", Text, KEEP, key=True),
     # If a whole patient was erased: 12 bits of a hash of the id, too few to name anybody by.
     # Empty if only the file was erased, and null if that is not known.
-    Column("patient_check", Text),
+    column("patient_check", Text, KEEP, null=True),
 )
 
-# Runs whose result or notice is no longer in the outbox, by retention or for want of an original.
-expired_results = Table("expired_results", metadata, Column("run_id", Integer, primary_key=True))
-
-# Small JSON values by key: the salt, the daemon's health, and where each folder was last seen.
-site = Table(
-    "site",
+# Counts of arrivals for each quarter hour and camera, which triggers on `runs` keep.
+tallies = Table(
+    "tallies",
     metadata,
-    Column("key", Text, primary_key=True),
-    Column("value", _Json, nullable=False),
+    column("quarter", Integer, KEEP, key=True),
+    column("camera", Text, KEEP, key=True),
+    *(
+        column(name, Integer, KEEP)
+        for name in ("arrived", "done", "flagged", "skipped", "rejected", "failed")
+    ),
 )
+
+# Small JSON values by key: the salt, the heartbeat, and where each folder was last seen.
+site = Table("site", metadata, column("key", Text, KEEP, key=True), column("value", _Json, KEEP))

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection
 
-from funduswatch.clock import to_timestamp
-from funduswatch.store.records import Record, rows
+from funduswatch.core.clock import to_timestamp
+from funduswatch.store.records import ViewRow, rows
 
 _QUARTER_SECONDS = 900
 _SIZE_SAMPLE_RUNS = 200
@@ -41,6 +41,7 @@ _SUMS = ", ".join(f"coalesce(sum({name}), 0)" for name in Tally.__dataclass_fiel
 
 
 def tally_since(connection: Connection, since: datetime) -> Tally:
+    """The arrivals since a time, to the quarter hour."""
     query = f"SELECT {_SUMS} FROM tallies WHERE quarter >= ?"
     return Tally(*connection.exec_driver_sql(query, (_quarter(since),)).one())
 
@@ -48,6 +49,7 @@ def tally_since(connection: Connection, since: datetime) -> Tally:
 def tally_by_camera(
     connection: Connection, since: datetime, until: datetime
 ) -> dict[str | None, Tally]:
+    """The arrivals in a period, for each camera. None stands for no camera."""
     query = f"""
         SELECT camera, {_SUMS} FROM tallies
         WHERE quarter >= ? AND quarter < ? AND arrived > 0 GROUP BY camera
@@ -57,11 +59,13 @@ def tally_by_camera(
 
 
 def first_arrival(connection: Connection) -> datetime | None:
+    """When the site's first file arrived, to the quarter hour."""
     quarter = connection.exec_driver_sql("SELECT min(quarter) FROM tallies").scalar()
     return None if quarter is None else datetime.fromtimestamp(quarter * _QUARTER_SECONDS, UTC)
 
 
 def read_backlog(connection: Connection) -> Backlog:
+    """The numbers of unfinished runs."""
     count = "(SELECT count(*) FROM runs WHERE status = ?)"
     query = f"""
         SELECT {count}, {count}, {count}, min(received_at)
@@ -71,6 +75,7 @@ def read_backlog(connection: Connection) -> Backlog:
 
 
 def count_failed(connection: Connection, since: datetime) -> int:
+    """How many runs have failed since a time."""
     query = f"SELECT count(nullif(status, 'rejected')) {_GONE_WRONG}"
     return int(connection.exec_driver_sql(query, (to_timestamp(since),)).scalar_one())
 
@@ -81,16 +86,13 @@ def count_removed(connection: Connection, since: datetime) -> int:
     return int(connection.exec_driver_sql(query, (to_timestamp(since), "removed")).scalar_one())
 
 
-def latest_gone_wrong(connection: Connection, since: datetime, limit: int) -> list[Record]:
+def latest_gone_wrong(connection: Connection, since: datetime, limit: int) -> list[ViewRow]:
+    """The latest rejected and failed runs since a time, newest first."""
     query = f"""
         SELECT id AS run_id, status, reason, finished_at {_GONE_WRONG}
         ORDER BY finished_at DESC LIMIT ?
     """
     return rows(connection, query, to_timestamp(since), limit)
-
-
-def active_model_label(connection: Connection) -> str | None:
-    return connection.exec_driver_sql("SELECT model FROM model_versions WHERE is_active").scalar()
 
 
 def typical_sizes(connection: Connection) -> tuple[float, float]:

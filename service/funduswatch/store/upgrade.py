@@ -1,19 +1,24 @@
-"""Brings a database's schema up to date, after taking a copy of it."""
+"""Copies a database, and brings its schema up to date."""
 
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 from sqlalchemy import Connection
 
-from funduswatch.durable import sync_folder, write_synced
-from funduswatch.errors import RefusedError
-from funduswatch.packaged import packaged_folder
+from funduswatch.core.build import packaged_folder
+from funduswatch.core.durable import sync_folder, write_synced
+from funduswatch.core.errors import RefusedError, StoreUnavailableError
+from funduswatch.measures.catalogue import KEYS
 from funduswatch.store.history import operator, record_event
 from funduswatch.store.layout import Layout
 
 
 def is_current(connection: Connection) -> bool:
-    """Decided from the migrations' file names, since importing Alembic would slow each command."""
+    """Whether the schema is this release's. Raises RefusedError if it is a later one's.
+
+    It goes by the migrations' file names, since importing Alembic would slow each command.
+    """
     known = sorted(path.name[:4] for path in packaged_folder("migrations").glob("versions/0*.py"))
     revision = read_revision(connection)
     if revision is not None and revision not in known:
@@ -30,7 +35,7 @@ def migrate(connection: Connection, layout: Layout) -> None:
     from alembic.config import Config
 
     if revision := read_revision(connection):
-        _copy_database(layout, f"schema-{revision}.db")
+        copy_database(layout.database, layout.backups / f"schema-{revision}.db", layout)
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(packaged_folder("migrations")).replace("%", "%%"))
     command.upgrade(config, "head")
@@ -39,22 +44,49 @@ def migrate(connection: Connection, layout: Layout) -> None:
 
 
 def read_revision(connection: Connection) -> str | None:
+    """The schema's revision, or None for a database without tables."""
     ask = connection.exec_driver_sql
     if not ask("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").scalar():
         return None
     return ask("SELECT version_num FROM alembic_version").scalar()
 
 
-def _copy_database(layout: Layout, name: str) -> None:
-    layout.make_folder(layout.backups)
-    partial = layout.backups / f"{name}.partial"
+def has_current_views(connection: Connection) -> bool:
+    """Whether the view `measurements` has the catalogue's columns."""
+    query = "SELECT sql FROM sqlite_master WHERE name = 'measurements'"
+    return bool(connection.exec_driver_sql(query).scalar() == _measurements_view())
+
+
+def refresh_views(connection: Connection) -> None:
+    """Give the view `measurements` the catalogue's columns, so a new one needs no migration."""
+    connection.exec_driver_sql("DROP VIEW IF EXISTS measurements")
+    connection.exec_driver_sql(_measurements_view())
+
+
+def _measurements_view() -> str:
+    """The plus sign keeps SQLite from the index on status, which lets nearly every row by."""
+    measured = ", ".join(f"json_extract(x.measurements, '$.{key}') AS {key}" for key in KEYS)
+    return f"""CREATE VIEW measurements AS
+        SELECT a.run_id, a.arrival_id, a.source_path, a.patient_id, a.eye, a.camera, a.flags,
+               a.model, a.received_at, {measured}
+        FROM audit a JOIN results x ON x.run_id = a.run_id WHERE +a.status = 'done'"""
+
+
+def copy_database(source: Path, target: Path, layout: Layout, mode: int = 0o600) -> None:
+    """Make `target`, in the state folder `layout`, appear whole or not at all."""
+    partial = target.with_name(f"{target.name}.partial")
+    layout.make_folder(target.parent)
     partial.unlink(missing_ok=True)
-    write_synced(partial, b"")
+    write_synced(partial, b"", mode)
     layout.hand_over(partial)
-    with (
-        closing(sqlite3.connect(layout.database)) as source,
-        closing(sqlite3.connect(partial)) as copy,
-    ):
-        source.backup(copy)
-    partial.replace(layout.backups / name)
-    sync_folder(layout.backups)
+    try:
+        with (
+            closing(sqlite3.connect(f"{source.absolute().as_uri()}?mode=ro", uri=True)) as reader,
+            closing(sqlite3.connect(partial)) as copy,
+        ):
+            reader.backup(copy)
+    except sqlite3.Error as error:
+        partial.unlink()
+        raise StoreUnavailableError(f"Cannot copy {source} to {target.parent}: {error}.") from error
+    partial.replace(target)
+    sync_folder(target.parent)

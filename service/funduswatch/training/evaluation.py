@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from funduswatch.forest.model import Model
 from funduswatch.imaging.encode import encode_jpeg
+from funduswatch.retina.vessels.segmentation import segment_pixels
 from funduswatch.training.examples import Example
 from funduswatch.training.labelled import Labelled, check, load
 from funduswatch.training.metrics import Counts, Drawing, cl_dice, covered
 from funduswatch.training.pictures import draw_errors
 from funduswatch.training.progress import Progress, part_of, silent
-from funduswatch.vessels.segmentation import segment_pixels
 
 FIELD, FRAME = "field", "whole_frame"
 MODEL, SECOND_OBSERVER = "model", "second_observer"

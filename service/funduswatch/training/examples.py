@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from funduswatch.errors import RefusedError
+from funduswatch.core.errors import RefusedError
 
 Split = Literal["train", "test"]
 

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from skimage.morphology import skeletonize
 
-from funduswatch.errors import RefusedError
+from funduswatch.core.errors import RefusedError
 from funduswatch.imaging.decode import decode_image
 from funduswatch.imaging.limits import MAX_FILE_BYTES
 from funduswatch.imaging.masks import decode_mask
+from funduswatch.retina.field import Field, find_field
 from funduswatch.training.examples import Example, ExampleError
 from funduswatch.training.progress import Progress
-from funduswatch.vessels.field import Field, find_field
 
 _Decoded = TypeVar("_Decoded")
 

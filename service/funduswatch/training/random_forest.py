@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.ensemble import RandomForestClassifier
 
-from funduswatch.errors import RefusedError
+from funduswatch.core.errors import RefusedError
 from funduswatch.forest.convert import from_random_forest
 from funduswatch.forest.model import Arrays
+from funduswatch.retina.vessels.random_forest import FOREST, ForestParameters, RandomForestMethod
+from funduswatch.retina.vessels.view import make_view
 from funduswatch.training.examples import Example
 from funduswatch.training.labelled import load
 from funduswatch.training.progress import Progress
-from funduswatch.vessels.random_forest import FOREST, ForestParameters, RandomForestMethod
-from funduswatch.vessels.view import make_view
 
 MAX_MATRIX_CELLS = 600_000_000
 """Samples times features. scikit-learn holds four bytes of each, and a fit stays under 4 GiB."""

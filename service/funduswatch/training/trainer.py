@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from funduswatch.errors import RefusedError
+from funduswatch.core.errors import RefusedError
 from funduswatch.forest.model import (
     Arrays,
     Manifest,
@@ -21,6 +21,9 @@ from funduswatch.forest.model import (
     read_model,
     write_model,
 )
+from funduswatch.retina.vessels.cascade.method import CascadeParameters
+from funduswatch.retina.vessels.methods import METHODS
+from funduswatch.retina.vessels.segmentation import segment_pixels
 from funduswatch.training import random_forest
 from funduswatch.training.cascade.fit import fit as fit_cascade
 from funduswatch.training.cascade.real_lesions import Patch, cut_lesions
@@ -28,9 +31,6 @@ from funduswatch.training.examples import Example
 from funduswatch.training.labelled import check, load, load_photograph, pixel_sha256, trimmed
 from funduswatch.training.metrics import Counts
 from funduswatch.training.progress import Progress, part_of, silent
-from funduswatch.vessels.cascade.method import CascadeParameters
-from funduswatch.vessels.methods import METHODS
-from funduswatch.vessels.segmentation import segment_pixels
 
 _LIBRARIES = ("funduswatch", "scikit-learn", "numpy", "opencv-python-headless")
 

@@ -12,26 +12,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from funduswatch.analysis.facts import Options
-    from funduswatch.forest.model import Model
+    from funduswatch.forest.model import ModelSet
+    from funduswatch.pipeline.metadata import Options
 
-# A site needs its active model, and two more while it compares an upgrade with what came before.
+# A site needs its active set of models, and two more while it compares an upgrade with the last.
 MODELS_KEPT = 4
 _PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
 class Load:
-    """Keep the model whose bytes follow, and get its kernels ready."""
+    """Keep these models, and get their kernels ready."""
 
-    model_sha256: str
+    models: "ModelSet"
 
 
 @dataclass(frozen=True)
 class Analyse:
     """Run the worker function on the file whose bytes follow."""
 
-    model_sha256: str
+    models_sha256: str
     options: "Options"
 
 
@@ -52,7 +52,7 @@ def work(pipe: Connection, parent_pid: int, memory_mb: int) -> None:
     from funduswatch.workers.failure import as_job_failure
 
     cv2.setNumThreads(1)
-    models: dict[str, Model] = {}
+    models: dict[str, ModelSet] = {}
     while True:
         try:
             request = pipe.recv()
@@ -71,20 +71,19 @@ def use_one_thread() -> None:
         os.environ[f"{library}_NUM_THREADS"] = "1"
 
 
-def _answer(request: Request, data: bytes, models: "dict[str, Model]") -> object:
+def _answer(request: Request, data: bytes, models: "dict[str, ModelSet]") -> object:
     if isinstance(request, Display):
-        from funduswatch.analysis.display import display_jpeg
+        from funduswatch.pipeline.display import display_jpeg
 
         return display_jpeg(data)
-    from funduswatch.analysis.worker import process_image, warm_up
-    from funduswatch.forest.model import read_model
+    from funduswatch.pipeline.worker import process_image, warm_up
 
     if isinstance(request, Analyse):
-        return process_image(data, models[request.model_sha256], request.options)
+        return process_image(data, models[request.models_sha256], request.options)
     if len(models) == MODELS_KEPT:
         models.clear()
-    models[request.model_sha256] = read_model(data)
-    warm_up(models[request.model_sha256])
+    models[request.models.sha256] = request.models
+    warm_up(request.models)
     return None
 
 

@@ -18,13 +18,13 @@ import dask
 from distributed import Client, KilledWorker, Security
 
 from funduswatch import __version__
-from funduswatch.analysis.facts import Options, Refusal, Result
-from funduswatch.forest.model import Model
-from funduswatch.logs import get_logger
-from funduswatch.reasons import Reason
-from funduswatch.settings import Settings, SettingsError
+from funduswatch.core.logs import get_logger
+from funduswatch.core.reasons import Reason
+from funduswatch.core.settings import Settings, SettingsError
+from funduswatch.forest.model import ModelSet
+from funduswatch.pipeline.metadata import Options, Refusal, Result
+from funduswatch.workers.protocol import JobFailedError, WorkersUnavailableError
 from funduswatch.workers.remote import Job, ModelPlugin, resource_name, run_job
-from funduswatch.workers.seam import JobFailedError, WorkersUnavailableError
 
 _Value = TypeVar("_Value")
 
@@ -84,7 +84,7 @@ class ClusterWorkers:
         self._patience_seconds = patience_seconds
         self._client: Any = None
         self._problem = f"The scheduler at {self._address} has not answered yet."
-        self._models: dict[str, Model] = {}
+        self._models: dict[str, ModelSet] = {}
         self._sent: dict[str, asyncio.Task[None]] = {}
         self._threads_for: dict[str, int] = {}
         self._capacity = 0
@@ -104,12 +104,12 @@ class ClusterWorkers:
         # Never none: the job that then comes back unavailable is how the caller learns why.
         return max(1, self._capacity)
 
-    def warm(self, model: Model) -> None:
-        self._call(self._await_workers(model)).result()
+    def warm(self, models: ModelSet) -> None:
+        self._call(self._await_workers(models)).result()
 
-    def submit(self, data: bytes, model: Model, options: Options) -> Future[Result | Refusal]:
-        job = Job(data, model.sha256, options, self._deadline_seconds)
-        return self._call(self._run(job, model))
+    def submit(self, data: bytes, models: ModelSet, options: Options) -> Future[Result | Refusal]:
+        job = Job(data, models.sha256, options, self._deadline_seconds)
+        return self._call(self._run(job, models))
 
     def close(self) -> None:
         with self._closing:
@@ -178,9 +178,9 @@ class ClusterWorkers:
         generation = client.generation
         while client.status == "running" and client.generation == generation:
             self._client = client
-            for resource, model in self._models.items():
+            for resource, models in self._models.items():
                 if resource not in self._sent:
-                    self._sent[resource] = asyncio.create_task(self._send(client, model))
+                    self._sent[resource] = asyncio.create_task(self._send(client, models))
             loading = [resource for resource, sending in self._sent.items() if not sending.done()]
             state = await _within(_ANSWER_SECONDS, client.scheduler.identity(n_workers=-1))
             workers = list(state["workers"].values())
@@ -197,17 +197,17 @@ class ClusterWorkers:
             await asyncio.sleep(_POLL_SECONDS)
         raise ConnectionError
 
-    async def _send(self, client: Any, model: Model) -> None:
+    async def _send(self, client: Any, models: ModelSet) -> None:
         try:
-            plugin = ModelPlugin(__version__, model)
+            plugin = ModelPlugin(__version__, models)
             await asyncio.wait_for(client.register_plugin(plugin), _LOAD_SECONDS)
         except Exception as error:
             # The other workers have the model all the same.
-            log.warning("cluster worker refused", model=model.label, error=error)
+            log.warning("cluster worker refused", model=models.label, error=error)
 
-    async def _await_workers(self, model: Model) -> str:
-        resource = resource_name(__version__, model.sha256)
-        self._models[resource] = model
+    async def _await_workers(self, models: ModelSet) -> str:
+        resource = resource_name(__version__, models.sha256)
+        self._models[resource] = models
         since = time.monotonic()
         while not self._threads_for.get(resource):
             if self._client and self._is_loading:
@@ -217,19 +217,19 @@ class ClusterWorkers:
             await asyncio.sleep(_POLL_SECONDS / 5)
         return resource
 
-    async def _run(self, job: Job, model: Model) -> Result | Refusal:
+    async def _run(self, job: Job, models: ModelSet) -> Result | Refusal:
         with suppress(KilledWorker):
-            return await self._run_once(job, model)
+            return await self._run_once(job, models)
         # dask blames every job that a dead worker held. Tried one by one, only the culprit fails.
         async with self._suspect:
             try:
-                return await self._run_once(job, model)
+                return await self._run_once(job, models)
             except KilledWorker:
                 detail = "it crashed or overran on the cluster"
                 raise JobFailedError(Reason.WORKER_CRASHED, detail) from None
 
-    async def _run_once(self, job: Job, model: Model) -> Result | Refusal:
-        resource = await self._await_workers(model)
+    async def _run_once(self, job: Job, models: ModelSet) -> Result | Refusal:
+        resource = await self._await_workers(models)
         client = self._client
         try:
             key = f"image-{uuid.uuid4().hex}"
@@ -241,7 +241,7 @@ class ClusterWorkers:
             while not (await asyncio.wait([answer], timeout=_POLL_SECONDS))[0]:
                 if self._client is not client:
                     raise ConnectionError
-                await self._await_workers(model)
+                await self._await_workers(models)
             outcome: Result | Refusal | JobFailedError = answer.result()
         except KilledWorker:
             raise

@@ -10,11 +10,13 @@ import queue
 import threading
 from concurrent.futures import Future
 from dataclasses import dataclass
+from importlib.util import find_spec
 
-from funduswatch.analysis.facts import Options, Refusal, Result
-from funduswatch.forest.model import Model
+from funduswatch.core.settings import Settings, SettingsError
+from funduswatch.forest.model import ModelSet
+from funduswatch.pipeline.metadata import Options, Refusal, Result
 from funduswatch.workers.process import STOPPED, WorkerProcess
-from funduswatch.workers.seam import WorkersUnavailableError
+from funduswatch.workers.protocol import Workers, WorkersUnavailableError
 
 
 def count_cores() -> int:
@@ -28,7 +30,7 @@ def count_cores() -> int:
 class _Job:
     future: Future[Result | Refusal]
     data: bytes
-    model: Model
+    models: ModelSet
     options: Options
 
 
@@ -38,7 +40,7 @@ class LocalWorkers:
     def __init__(self, count: int = 0, deadline_seconds: float = 120, memory_mb: int = 4096):
         self.count = count or count_cores()
         self._deadline_seconds = deadline_seconds
-        self._jobs: queue.SimpleQueue[_Job | Model | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[_Job | ModelSet | None] = queue.SimpleQueue()
         self._warmed: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
         self._everyone = threading.Barrier(self.count)
         self._closing = threading.Lock()
@@ -56,15 +58,15 @@ class LocalWorkers:
         # One job waits its turn, so that no worker idles while the caller fetches the next.
         return self.count + 1
 
-    def warm(self, model: Model) -> None:
+    def warm(self, models: ModelSet) -> None:
         for _ in self._workers:
-            self._put(model)
+            self._put(models)
         for error in [self._warmed.get() for _ in self._workers]:
             if error:
                 raise error
 
-    def submit(self, data: bytes, model: Model, options: Options) -> Future[Result | Refusal]:
-        job = _Job(Future(), data, model, options)
+    def submit(self, data: bytes, models: ModelSet, options: Options) -> Future[Result | Refusal]:
+        job = _Job(Future(), data, models, options)
         try:
             self._put(job)
         except WorkersUnavailableError as error:
@@ -81,7 +83,7 @@ class LocalWorkers:
         for thread in self._threads:
             thread.join()
 
-    def _put(self, job: _Job | Model) -> None:
+    def _put(self, job: _Job | ModelSet) -> None:
         with self._closing:
             if self._closed:
                 raise WorkersUnavailableError(STOPPED)
@@ -90,26 +92,40 @@ class LocalWorkers:
     def _feed(self, worker: WorkerProcess) -> None:
         # The kernel kills a worker when the thread that started it ends, so start it only here.
         while (job := self._jobs.get()) is not None:
-            if isinstance(job, Model):
+            if isinstance(job, ModelSet):
                 self._warm_one(worker, job)
             elif job.future.set_running_or_notify_cancel():
                 try:
                     job.future.set_result(
-                        worker.analyse(job.data, job.model, job.options, self._deadline_seconds)
+                        worker.analyse(job.data, job.models, job.options, self._deadline_seconds)
                     )
                 except Exception as error:
                     job.future.set_exception(error)
             del job
         worker.stop()
 
-    def _warm_one(self, worker: WorkerProcess, model: Model) -> None:
+    def _warm_one(self, worker: WorkerProcess, models: ModelSet) -> None:
         try:
             # Holds each thread until all have a request, so that none takes two.
             self._everyone.wait()
-            worker.load(model)
+            worker.load(models)
         except threading.BrokenBarrierError:
             self._warmed.put(WorkersUnavailableError(STOPPED))
         except Exception as error:
             self._warmed.put(error)
         else:
             self._warmed.put(None)
+
+
+def start_workers(settings: Settings) -> Workers:
+    """The cluster's workers if the settings name a scheduler, and else local processes."""
+    if settings.cluster_scheduler:
+        if not find_spec("distributed"):
+            raise SettingsError(
+                "cluster_scheduler is set, but the extra `cluster` is not installed. "
+                'Install it with: pip install ".[cluster]"'
+            )
+        from funduswatch.workers.cluster import ClusterWorkers
+
+        return ClusterWorkers(settings)
+    return LocalWorkers(settings.workers, settings.job_seconds, settings.worker_memory_mb)

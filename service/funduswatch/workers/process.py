@@ -9,12 +9,12 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, Literal
 
-from funduswatch.analysis.facts import Options, Refusal, Result
-from funduswatch.forest.model import Model
-from funduswatch.logs import name_exception
-from funduswatch.reasons import Reason
+from funduswatch.core.logs import name_exception
+from funduswatch.core.reasons import Reason
+from funduswatch.forest.model import ModelSet
+from funduswatch.pipeline.metadata import Options, Refusal, Result
 from funduswatch.workers import child
-from funduswatch.workers.seam import JobFailedError, WorkersUnavailableError
+from funduswatch.workers.protocol import JobFailedError, WorkersUnavailableError
 
 STOPPED = "The workers were stopped."
 # With an empty cache, loading a model compiles its kernels.
@@ -35,11 +35,11 @@ class WorkerProcess:
         self._retired = False
 
     def analyse(
-        self, data: bytes, model: Model, options: Options, seconds: float
+        self, data: bytes, models: ModelSet, options: Options, seconds: float
     ) -> Result | Refusal:
         """Run `process_image`. Raises `JobFailedError` or `WorkersUnavailableError`."""
-        self.load(model)
-        outcome: Result | Refusal = self._ask(child.Analyse(model.sha256, options), data, seconds)
+        self.load(models)
+        outcome: Result | Refusal = self._ask(child.Analyse(models.sha256, options), data, seconds)
         return outcome
 
     def display(self, data: bytes, seconds: float) -> bytes | Refusal:
@@ -49,19 +49,20 @@ class WorkerProcess:
         outcome: bytes | Refusal = self._ask(child.Display(), data, seconds)
         return outcome
 
-    def load(self, model: Model) -> None:
+    def load(self, models: ModelSet) -> None:
+        """Start the process if need be, and have it ready for these models."""
         try:
             if self._process is None or self._pipe.poll():
                 self._start()
-            if model.sha256 not in self._models:
-                self._ask(child.Load(model.sha256), model.data, _LOAD_SECONDS)
+            if models.sha256 not in self._models:
+                self._ask(child.Load(models), b"", _LOAD_SECONDS)
                 if len(self._models) == child.MODELS_KEPT:
                     self._models.clear()
-                self._models.add(model.sha256)
+                self._models.add(models.sha256)
         except (JobFailedError, OSError) as error:
             detail = error.detail if isinstance(error, JobFailedError) else name_exception(error)
             raise WorkersUnavailableError(
-                f"A worker could not start with {model.label} ({detail}). "
+                f"A worker could not start with {models.label} ({detail}). "
                 "Check the free memory and worker_memory_mb."
             ) from error
 

@@ -5,10 +5,10 @@ from concurrent.futures import Future
 
 import cv2
 
-from funduswatch.analysis.facts import Options, Refusal, Result
-from funduswatch.forest.model import Model
+from funduswatch.forest.model import ModelSet
+from funduswatch.pipeline.metadata import Options, Refusal, Result
 from funduswatch.workers.process import WorkerProcess
-from funduswatch.workers.seam import JobFailedError, WorkersUnavailableError
+from funduswatch.workers.protocol import JobFailedError, WorkersUnavailableError
 
 
 class SingleWorker:
@@ -24,13 +24,13 @@ class SingleWorker:
         self._deadline_seconds = deadline_seconds
         self._process = WorkerProcess(memory_mb, "fork")
 
-    def warm(self, model: Model) -> None:
-        self._process.load(model)
+    def warm(self, models: ModelSet) -> None:
+        self._process.load(models)
 
-    def submit(self, data: bytes, model: Model, options: Options) -> Future[Result | Refusal]:
+    def submit(self, data: bytes, models: ModelSet, options: Options) -> Future[Result | Refusal]:
         future: Future[Result | Refusal] = Future()
         try:
-            future.set_result(self._process.analyse(data, model, options, self._deadline_seconds))
+            future.set_result(self._process.analyse(data, models, options, self._deadline_seconds))
         except (JobFailedError, WorkersUnavailableError) as error:
             future.set_exception(error)
         return future

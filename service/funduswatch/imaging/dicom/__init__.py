@@ -1,1 +1,1 @@
-"""DICOM in and out. Only `facts` may be imported eagerly: pydicom is slow to load."""
+"""DICOM in and out. Only `metadata` may be imported eagerly, because pydicom is slow to load."""

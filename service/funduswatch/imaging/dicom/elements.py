@@ -33,6 +33,7 @@ def values(header: "Dataset", keyword: str) -> list[Any]:
 
 
 def text(header: "Dataset", keyword: str) -> str | None:
+    """An element's value as text without padding, or None if there is none."""
     return "\\".join(map(str, values(header, keyword))).strip(" \0") or None
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
-from funduswatch.errors import ImageRefusedError
+from funduswatch.core.errors import ImageRefusedError
+from funduswatch.core.reasons import Reason
 from funduswatch.imaging.colour import looks_grey, looks_reddish
 from funduswatch.imaging.dicom import light
 from funduswatch.imaging.dicom.elements import coded, find_kind, image_type, numbers, text
-from funduswatch.reasons import Reason
 
 OUR_MANUFACTURER = "funduswatch"
 

@@ -23,11 +23,12 @@ from pydicom.valuerep import format_number_as_ds
 
 from funduswatch.imaging.dicom import report
 from funduswatch.imaging.dicom.elements import text, values
-from funduswatch.imaging.dicom.facts import DicomFacts, facts_of, pixel_spacing_mm
 from funduswatch.imaging.dicom.kinds import OUR_MANUFACTURER
+from funduswatch.imaging.dicom.metadata import DicomMetadata, metadata_of, pixel_spacing_mm
 from funduswatch.imaging.dicom.stand_in import REFERENCE_UIDS, copy_identity, stand_in
 from funduswatch.imaging.encode import encode_jpeg
 from funduswatch.imaging.overlay import VESSEL_COLOUR
+from funduswatch.measures.catalogue import OUR_SCHEME
 
 # Its messages quote patients' names.
 logging.getLogger("highdicom").propagate = False
@@ -53,6 +54,7 @@ class Derivation:
     """Equal for equal bytes, model, settings and software. The UIDs follow from it."""
 
     def uid(self, role: str) -> str:
+        """The UID of one of the result's series or instances, which `role` names."""
         return _uid(f"{self.fingerprint} {role}")
 
 
@@ -77,7 +79,7 @@ def derive_objects(
     UIDs follow from `derivation` and from the content, so only a true retry keeps them.
     """
     with warnings.catch_warnings(action="ignore"):
-        facts, source = facts_of(header), stand_in(header)
+        facts, source = metadata_of(header), stand_in(header)
         if mask.shape != (source.Rows, source.Columns):
             mask, overlay_jpeg = _on_stored_grid(mask, overlay_jpeg, (source.Columns, source.Rows))
         content = hashlib.sha256(np.packbits(mask).tobytes())
@@ -116,7 +118,7 @@ def _on_stored_grid(
 
 
 def _describe_pixels(
-    header: Dataset, facts: DicomFacts, segmentation: Dataset, overlay: Dataset
+    header: Dataset, facts: DicomMetadata, segmentation: Dataset, overlay: Dataset
 ) -> None:
     """Carry over the spacing, or else the aspect ratio. The standard forbids having both."""
     if spacing_mm := pixel_spacing_mm(header):
@@ -148,7 +150,7 @@ def _series(derivation: Derivation, position: int, description: str) -> dict[str
 
 
 def _segmentation(
-    source: Dataset, facts: DicomFacts, derivation: Derivation, mask: NDArray[np.bool_]
+    source: Dataset, facts: DicomMetadata, derivation: Derivation, mask: NDArray[np.bool_]
 ) -> Dataset:
     vessels = hd.seg.SegmentDescription(
         segment_number=1,
@@ -211,7 +213,7 @@ def _secondary_capture(source: Dataset, derivation: Derivation, jpeg: bytes) -> 
 
 def _report(
     source: Dataset,
-    facts: DicomFacts,
+    facts: DicomMetadata,
     derivation: Derivation,
     measurements: Mapping[str, float | None],
     flags: Sequence[tuple[str, str]],
@@ -227,7 +229,7 @@ def _report(
         tracking_uid=derivation.uid("tracking"),
     )
     scheme = hd.coding_schemes.CodingSchemeIdentificationItem(
-        report.SCHEME, name="funduswatch measurements and flags"
+        OUR_SCHEME, name="funduswatch measurements and flags"
     )
     return hd.sr.ComprehensiveSR(
         [source],
@@ -238,7 +240,7 @@ def _report(
     )
 
 
-def _finish(derived: Dataset, header: Dataset, facts: DicomFacts) -> bytes:
+def _finish(derived: Dataset, header: Dataset, facts: DicomMetadata) -> bytes:
     """Put the source's true class and identity where the stand-in's went, and encode."""
     for element in derived.iterall():
         if element.keyword == "ReferencedSOPClassUID":

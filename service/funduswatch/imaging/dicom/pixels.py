@@ -14,17 +14,21 @@ from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import get_expected_length
 
-from funduswatch.errors import ImageRefusedError
+from funduswatch.core.errors import ImageRefusedError
+from funduswatch.core.reasons import Reason
 from funduswatch.imaging.dicom.elements import numbers, text
-from funduswatch.imaging.dicom.facts import DicomRefusedError, is_same_ratio, stated_aspect_ratios
 from funduswatch.imaging.dicom.kinds import check_kind
+from funduswatch.imaging.dicom.metadata import (
+    DicomRefusedError,
+    is_same_ratio,
+    stated_aspect_ratios,
+)
 from funduswatch.imaging.dicom.source import SourceFile
 from funduswatch.imaging.formats import jpeg, jpeg2000
 from funduswatch.imaging.formats.exif import name_camera
 from funduswatch.imaging.limits import check_dimensions
 from funduswatch.imaging.raster import Raster, Samples, as_refusal, is_our_fault
 from funduswatch.imaging.sniff import sniff
-from funduswatch.reasons import Reason
 
 _YBR = ("YBR_FULL", "YBR_FULL_422")
 _COLOURS = ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR", "RGB", "YBR_ICT", "YBR_RCT", *_YBR)
@@ -33,6 +37,7 @@ _RLE_HEADER = struct.Struct("<16I")
 
 
 def read(data: bytes) -> Raster:
+    """The picture and header in a DICOM file's bytes. Raises `ImageRefusedError`."""
     source = SourceFile(io.BytesIO(data))
     header = source.header
     try:

@@ -18,12 +18,12 @@ from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.filereader import data_element_generator
 from pydicom.tag import BaseTag
 
-from funduswatch.errors import ImageRefusedError
+from funduswatch.core.errors import ImageRefusedError
+from funduswatch.core.reasons import Reason
 from funduswatch.imaging.dicom.elements import text, values
-from funduswatch.imaging.dicom.facts import DicomFacts, facts_of
+from funduswatch.imaging.dicom.metadata import DicomMetadata, metadata_of
 from funduswatch.imaging.limits import MAX_FILE_BYTES
 from funduswatch.imaging.sniff import sniff
-from funduswatch.reasons import Reason
 
 # Its messages quote the values that they complain of, patients' names among them.
 logging.getLogger("pydicom").propagate = False
@@ -41,7 +41,7 @@ _MAX_VALUE_BYTES = 1 << 18
 _WARNINGS_LOCK = threading.Lock()
 
 
-def read_facts(file: BinaryIO) -> DicomFacts | None:
+def read_metadata(file: BinaryIO) -> DicomMetadata | None:
     """What a DICOM file's header says, whatever has become of its pixels.
 
     `file` is seekable, and is read from its start. The result is None if it is not DICOM, or if it
@@ -96,9 +96,9 @@ class SourceFile:
         )
 
     @property
-    def facts(self) -> DicomFacts | None:
+    def facts(self) -> DicomMetadata | None:
         """None if the file breaks off before its patient id is whole."""
-        return facts_of(self.header) if self._last_tag > _PATIENT_ID else None
+        return metadata_of(self.header) if self._last_tag > _PATIENT_ID else None
 
     def read_pixel_data(self, max_bytes: int) -> bytes:
         """The value of Pixel Data, or its start: cut where the file is, or near `max_bytes`."""

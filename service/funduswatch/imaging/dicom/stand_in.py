@@ -26,6 +26,7 @@ REFERENCE_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SO
 
 
 def stand_in(header: Dataset) -> Dataset:
+    """A VL Photographic header with the source's identity and size."""
     source = Dataset()
     source.file_meta = FileMetaDataset()
     source.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian

@@ -11,11 +11,11 @@ import simplejpeg
 from PIL import Image
 from PIL.MpoImagePlugin import MpoImageFile
 
-from funduswatch.errors import ImageRefusedError
+from funduswatch.core.errors import ImageRefusedError
+from funduswatch.core.reasons import Reason
 from funduswatch.imaging.formats.exif import read_exif
 from funduswatch.imaging.limits import check_dimensions
 from funduswatch.imaging.raster import Raster, Samples
-from funduswatch.reasons import Reason
 
 END_OF_IMAGE = b"\xff\xd9"
 
@@ -58,7 +58,7 @@ class _Header:
 
 
 def read(data: bytes, *, said_to_be_rgb: bool = False) -> Raster:
-    """`said_to_be_rgb`: a DICOM header says that the components are not YCbCr."""
+    """The picture in a JPEG's bytes. `said_to_be_rgb`: a DICOM header says that it is not YCbCr."""
     header = _read_header(data)
     peak = (1 << header.bits) - 1
     # The stream's own evidence of YCbCr outweighs a DICOM header, which is often wrong.

@@ -4,11 +4,11 @@ import struct
 
 import imagecodecs
 
-from funduswatch.errors import ImageRefusedError
+from funduswatch.core.errors import ImageRefusedError
+from funduswatch.core.reasons import Reason
 from funduswatch.imaging.formats.jpeg import END_OF_IMAGE
 from funduswatch.imaging.limits import check_dimensions
 from funduswatch.imaging.raster import Raster
-from funduswatch.reasons import Reason
 
 _START_AND_SIZE = b"\xff\x4f\xff\x51"
 _CODING_STYLE = b"\xff\x52\x00"
@@ -16,6 +16,7 @@ _SIZE_SEGMENT = struct.Struct(">8x4I16xHB")
 
 
 def read(data: bytes) -> Raster:
+    """The picture in a JPEG 2000 file's bytes. Raises `ImageRefusedError`."""
     start = data.find(_START_AND_SIZE)
     # The decoder would make a blurred picture from the first part of a stream.
     if start < 0 or data.find(END_OF_IMAGE, start) < 0:

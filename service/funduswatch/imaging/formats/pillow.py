@@ -5,16 +5,17 @@ import io
 import numpy as np
 from PIL import Image
 
-from funduswatch.errors import ImageRefusedError
+from funduswatch.core.errors import ImageRefusedError
+from funduswatch.core.reasons import Reason
 from funduswatch.imaging.formats.exif import read_exif
 from funduswatch.imaging.limits import MAX_PIXELS, check_dimensions
 from funduswatch.imaging.raster import Raster
-from funduswatch.reasons import Reason
 
 _WEBP_HOLE = bytes(512)
 
 
 def read(data: bytes) -> Raster:
+    """The first picture in a file's bytes. Raises `ImageRefusedError`."""
     _require_end(data)
     try:
         with Image.open(io.BytesIO(data), formats=["BMP", "GIF", "WEBP"]) as image:

@@ -5,16 +5,17 @@ import struct
 import imagecodecs
 import numpy as np
 
-from funduswatch.errors import ImageRefusedError
+from funduswatch.core.errors import ImageRefusedError
+from funduswatch.core.reasons import Reason
 from funduswatch.imaging.formats.exif import read_exif
 from funduswatch.imaging.limits import check_dimensions
 from funduswatch.imaging.raster import Raster
-from funduswatch.reasons import Reason
 
 _CHUNK_HEAD = struct.Struct(">I4s")
 
 
 def read(data: bytes) -> Raster:
+    """The picture in a PNG's bytes. Raises `ImageRefusedError`."""
     chunks = _read_chunks(data)
     samples = imagecodecs.png_decode(data)
     orientation, camera = read_exif(chunks.get(b"eXIf"))

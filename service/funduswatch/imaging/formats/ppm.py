@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
-from funduswatch.errors import ImageRefusedError
+from funduswatch.core.errors import ImageRefusedError
+from funduswatch.core.reasons import Reason
 from funduswatch.imaging.limits import check_dimensions
 from funduswatch.imaging.raster import Raster
-from funduswatch.reasons import Reason
 
 _NUMBER = rb"(?:\s|#[^\r\n]*+)++(\d{1,10})"
 _HEADER = re.compile(rb"P([2356])" + _NUMBER * 3 + rb"\s")
@@ -15,6 +15,7 @@ _COMMENT = re.compile(rb"#[^\r\n]*")
 
 
 def read(data: bytes) -> Raster:
+    """The picture in a PPM's or PGM's bytes. Raises `ImageRefusedError`."""
     header = _HEADER.match(data)
     if not header:
         short = len(data) < 256 or data.endswith(b"\0")

@@ -9,11 +9,11 @@ import tifffile
 from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC
 
-from funduswatch.errors import ImageRefusedError
+from funduswatch.core.errors import ImageRefusedError
+from funduswatch.core.reasons import Reason
 from funduswatch.imaging.formats.exif import name_camera
 from funduswatch.imaging.limits import check_dimensions
 from funduswatch.imaging.raster import Raster, Samples
-from funduswatch.reasons import Reason
 
 # Its messages quote tags, which can name the patient.
 logging.getLogger("tifffile").disabled = True
@@ -24,6 +24,7 @@ _MAX_PAGES = 64
 
 
 def read(data: bytes) -> Raster:
+    """The main picture in a TIFF's bytes. Raises `ImageRefusedError`."""
     try:
         tiff = tifffile.TiffFile(io.BytesIO(data))
         pages = [page.aspage() for page in tiff.pages[:_MAX_PAGES]]

@@ -8,17 +8,11 @@ from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
-from funduswatch.errors import RefusedError
+from funduswatch.core.errors import RefusedError
 from funduswatch.forest.convert import from_boosted_forest
 from funduswatch.forest.model import Arrays
-from funduswatch.training.cascade.grids import candidate_taps
-from funduswatch.training.cascade.projections import choose_taps, learn_projections
-from funduswatch.training.cascade.real_lesions import Patch
-from funduswatch.training.cascade.samples import UNKNOWN, AugmentedSample, draw_samples
-from funduswatch.training.examples import Example
-from funduswatch.training.progress import Progress, part_of
-from funduswatch.vessels.cascade.channels import GATE_CHANNELS, Stack, make_stack
-from funduswatch.vessels.cascade.method import (
+from funduswatch.retina.vessels.cascade.channels import GATE_CHANNELS, Stack, make_stack
+from funduswatch.retina.vessels.cascade.method import (
     GATE,
     SHARPENING,
     VESSEL_WIDTH,
@@ -26,15 +20,21 @@ from funduswatch.vessels.cascade.method import (
     CascadeParameters,
     stage_name,
 )
-from funduswatch.vessels.cascade.score_map import score_of
-from funduswatch.vessels.cascade.stages import read_projections
-from funduswatch.vessels.cascade.steering import (
+from funduswatch.retina.vessels.cascade.score_map import score_of
+from funduswatch.retina.vessels.cascade.stages import read_projections
+from funduswatch.retina.vessels.cascade.steering import (
     PLAIN_FEATURES,
     lay_grid,
     project_matrix,
     sample_matrix,
 )
-from funduswatch.vessels.cascade.uncertain import Parity, uncertain_pixels
+from funduswatch.retina.vessels.cascade.uncertain import Parity, uncertain_pixels
+from funduswatch.training.cascade.grids import candidate_taps
+from funduswatch.training.cascade.projections import choose_taps, learn_projections
+from funduswatch.training.cascade.real_lesions import Patch
+from funduswatch.training.cascade.samples import UNKNOWN, AugmentedSample, draw_samples
+from funduswatch.training.examples import Example
+from funduswatch.training.progress import Progress, part_of
 
 _UNCERTAIN_RANGES = ((0.025, 0.98), (0.05, 0.96), (0.08, 0.94), (0.1, 0.92), (0.15, 0.85))
 """The probabilities between which each stage looks again. Later stages repeat the last."""

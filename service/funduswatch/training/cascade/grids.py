@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.vessels.cascade.channels import Channel
+from funduswatch.retina.vessels.cascade.channels import Channel
 
 _PLAIN = [
     *(Channel.SCORE, Channel.RED, Channel.BRIGHTNESS, Channel.STRENGTH, Channel.NOISE),

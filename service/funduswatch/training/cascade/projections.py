@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.forest.model import Arrays
+from funduswatch.retina.vessels.cascade.steering import PLAIN_FEATURES
 from funduswatch.training.cascade.perceptron import learn_filters
-from funduswatch.vessels.cascade.steering import PLAIN_FEATURES
 
 _PASSES, _TRIAL_PASSES = 18, 4
 _TRIAL_SAMPLES = 800_000

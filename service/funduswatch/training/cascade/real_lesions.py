@@ -11,10 +11,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.vessels.catalogue import load_model
-from funduswatch.vessels.field import Field
-from funduswatch.vessels.segmentation import segment_pixels
-from funduswatch.vessels.view import make_view
+from funduswatch.retina.field import Field
+from funduswatch.retina.tasks import load_model
+from funduswatch.retina.vessels.segmentation import segment_pixels
+from funduswatch.retina.vessels.view import make_view
 
 Patch = NDArray[np.int8]
 """(side, side, 2): the log of the factors on red and on green, times `_LEVELS_PER_LOG`."""

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from skimage.morphology import skeletonize
 
+from funduswatch.retina.vessels.cascade.method import CascadeParameters
+from funduswatch.retina.vessels.view import View, make_view, resize
 from funduswatch.training.cascade.augment import another_camera, as_jpeg
 from funduswatch.training.cascade.real_lesions import Patch
 from funduswatch.training.examples import Example
 from funduswatch.training.labelled import Labelled, load, trimmed
 from funduswatch.training.progress import Progress
-from funduswatch.vessels.cascade.method import CascadeParameters
-from funduswatch.vessels.view import View, make_view, resize
 
 UNKNOWN = 2
 

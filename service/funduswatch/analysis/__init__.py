@@ -1,1 +1,0 @@
-"""One image, start to finish: bytes in, output files and facts out."""

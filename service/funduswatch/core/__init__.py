@@ -1,0 +1,1 @@
+"""What every other package needs: errors, reasons, settings, logs, the clock and safe writes."""

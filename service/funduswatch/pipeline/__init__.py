@@ -1,0 +1,1 @@
+"""One photograph from start to finish: bytes in, output files and metadata out."""

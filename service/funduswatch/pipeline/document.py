@@ -1,0 +1,102 @@
+"""`result.json`: what the bytes gave, joined with what belongs to one arrival."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from funduswatch.pipeline.naming import Identity
+
+RESULT_FILE = "result.json"
+FORMAT_VERSION = 1
+_IDENTITY_KEYS = [field.name for field in fields(Identity)]
+ARRIVAL_KEYS = (
+    *("format_version", "run_id", "source", "received_at", "finished_at", "attempts"),
+    *_IDENTITY_KEYS,
+)
+
+Document = dict[str, Any]
+"""The content of a `result.json`, as docs/results.md describes it."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """One file of a result folder."""
+
+    sha256: str
+    size_bytes: int
+
+
+@dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name the file.
+class Arrival:
+    source_path: str
+    source_bytes: int
+    source_sha256: str
+    identity: Identity
+    received_at: str
+    """UTC, ISO 8601, as is `finished_at`."""
+    finished_at: str
+    run_id: int | str | None = None
+    attempts: Sequence[Mapping[str, Any]] = ()
+
+
+def result_document(metadata: Mapping[str, Any], arrival: Arrival) -> Document:
+    """Join a `ResultMetadata`, dumped to JSON's own types, with what belongs to one arrival."""
+    document: Document = readable(
+        {
+            "format_version": FORMAT_VERSION,
+            "run_id": arrival.run_id,
+            "source": {
+                "path": arrival.source_path,
+                "size_bytes": arrival.source_bytes,
+                "sha256": arrival.source_sha256,
+            },
+            "received_at": arrival.received_at,
+            "finished_at": arrival.finished_at,
+            **asdict(arrival.identity),
+            **metadata,
+            "attempts": [dict(attempt) for attempt in arrival.attempts],
+        }
+    )
+    return document
+
+
+def identity_of(document: Document) -> Identity:
+    """The patient and eye that a result states."""
+    return Identity(*(document[key] for key in _IDENTITY_KEYS))
+
+
+def model_hashes(document: Mapping[str, Any]) -> tuple[str, ...]:
+    """The SHA-256 of each model that made a result, the vessel model first."""
+    used = [document["model"], *document.get("models", {}).values()]
+    return tuple(dict.fromkeys(model["sha256"] for model in used))
+
+
+def encode_document(document: Document) -> bytes:
+    """The bytes of the `result.json` with this content."""
+    return f"{json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False)}\n".encode()
+
+
+def hash_document(document: Document) -> str:
+    """The SHA-256 of the `result.json` with this content."""
+    return hashlib.sha256(encode_document(document)).hexdigest()
+
+
+def complete_folder(
+    files: Mapping[str, bytes], document: Document
+) -> tuple[dict[str, bytes], dict[str, Output]]:
+    """The files whose hashes `document` lists, with `result.json` added, and each one's record."""
+    encoded = encode_document(document)
+    hashes = document["outputs"] | {RESULT_FILE: hashlib.sha256(encoded).hexdigest()}
+    whole = {**files, RESULT_FILE: encoded}
+    return whole, {name: Output(hashes[name], len(data)) for name, data in whole.items()}
+
+
+def readable(value: Any) -> Any:
+    """Spell the bytes of a name that is not UTF-8 as \\xNN: strict parsers refuse surrogates."""
+    if isinstance(value, dict):
+        return {key: readable(item) for key, item in value.items()}
+    if isinstance(value, str):
+        return value.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return value

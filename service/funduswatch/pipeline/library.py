@@ -1,0 +1,100 @@
+"""`funduswatch.segment` and `funduswatch.analyse`: the pipeline, yielding arrays."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from funduswatch.core.errors import ImageRefusedError, ModelError
+from funduswatch.forest.model import Model, ModelSet
+from funduswatch.imaging.decode import Picture, decode_image, picture_from_array
+from funduswatch.imaging.dicom.metadata import Eye
+from funduswatch.imaging.limits import read_file
+from funduswatch.measures.catalogue import Measurements
+from funduswatch.measures.flags import Quality
+from funduswatch.pipeline.metadata import Options, Refusal
+from funduswatch.pipeline.naming import PathRules
+from funduswatch.pipeline.steps import Pipeline
+from funduswatch.retina.tasks import VESSELS, ModelSpec, load_model, load_models, task_of
+from funduswatch.retina.vessels.segmentation import Segmentation
+
+ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """A segmentation with its quality and measurements."""
+
+    segmentation: Segmentation = field(repr=False)
+    quality: Quality
+    measurements: Measurements
+    eye: Eye | None
+    patient_id: str | None = field(repr=False)
+
+    @property
+    def mask(self) -> NDArray[np.bool_]:
+        return self.segmentation.mask
+
+    @property
+    def probability(self) -> NDArray[np.float32]:
+        return self.segmentation.probability
+
+    @property
+    def fov(self) -> NDArray[np.bool_]:
+        return self.segmentation.fov
+
+    @property
+    def model(self) -> Model:
+        return self.segmentation.model
+
+
+def segment(source: ImageSource, model: ModelSpec = None) -> Segmentation:
+    """Segment the vessels of one fundus photograph.
+
+    `source` is a path, a file's bytes, or an RGB or grey array. `model` is `cascade`, `icf` or
+    `gabor`, with an optional `@version`, or a model file. The result's `mask`, `probability` and
+    `fov` have the height and width of the picture as it is displayed.
+
+    Raises `ImageRefusedError`, with a `reason`, for what is no whole fundus photograph.
+    """
+    if task_of(chosen := load_model(model)).name != VESSELS:
+        raise ModelError(f"{chosen.label} is no vessel model.")
+    found: Segmentation = Pipeline(_load(source), ModelSet((chosen,)), Options()).predictions[
+        VESSELS
+    ]
+    return found
+
+
+def analyse(
+    source: ImageSource, model: ModelSpec = None, *, micrometres_per_pixel: float | None = None
+) -> Analysis:
+    """As `segment`, and also judge the photograph's quality and measure its vessels.
+
+    `micrometres_per_pixel` serves where no DICOM header gives a plausible scale.
+    """
+    picture = _load(source)
+    height, width = picture.rgb.shape[:2]
+    scales = {f"{width}x{height}": micrometres_per_pixel} if micrometres_per_pixel else {}
+    pipeline = Pipeline(picture, load_models(model), Options(micrometres_per_pixel=scales))
+    name = Path(source).name if isinstance(source, str | os.PathLike) else ""
+    identity = PathRules().identify(name, picture.dicom)
+    vessels, found = pipeline.predictions[VESSELS], pipeline.findings
+    return Analysis(vessels, found.quality, found.measurements, identity.eye, identity.patient_id)
+
+
+def _load(source: ImageSource) -> Picture:
+    if isinstance(source, np.ndarray):
+        return picture_from_array(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return decode_image(bytes(source))
+    path = Path(source)
+    try:
+        return decode_image(read_file(path))
+    except ImageRefusedError as error:
+        reason = PathRules().explain(path.name, Refusal.from_error(error)).reason
+        if reason is error.reason:
+            raise
+        raise ImageRefusedError(reason) from None

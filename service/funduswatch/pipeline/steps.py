@@ -1,0 +1,137 @@
+"""The one pipeline: predict, then measure, then render. The worker and the library both run it."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from numpy.typing import NDArray
+
+from funduswatch.core.build import BUILD
+from funduswatch.forest.model import ModelSet
+from funduswatch.imaging.colour import looks_grey
+from funduswatch.imaging.decode import Picture
+from funduswatch.imaging.encode import encode_jpeg, encode_png
+from funduswatch.imaging.overlay import draw_overlay
+from funduswatch.measures.catalogue import Measurements
+from funduswatch.measures.flags import Quality
+from funduswatch.measures.graph import VesselGraph, trace_graph
+from funduswatch.measures.quality import assess_quality
+from funduswatch.measures.vessels import choose_scale, measure_vessels
+from funduswatch.pipeline.fundus import find_fundus
+from funduswatch.pipeline.metadata import Options
+from funduswatch.retina.tasks import TASKS, VESSELS, task_of
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """What measuring the predictions has found."""
+
+    graph: VesselGraph
+    measurements: Measurements
+    quality: Quality
+
+
+class Pipeline:
+    """One photograph's way through the steps. Each step runs once, and only if it is asked for.
+
+    `masks` are (H, W) arrays by task name, each of which stands in for that task's model. A task
+    with neither a model nor a mask is left out. Raises `ImageRefusedError` if there is no fundus.
+    """
+
+    def __init__(
+        self,
+        picture: Picture,
+        models: ModelSet,
+        options: Options,
+        masks: Mapping[str, NDArray[Any]] | None = None,
+    ) -> None:
+        self.picture, self._options, self._masks = picture, options, masks or {}
+        self.models = {task_of(m).name: m for m in models if task_of(m).name not in self._masks}
+        self.timings_ms: dict[str, float] = {}
+        if any(mask.shape != picture.rgb.shape[:2] for mask in self._masks.values()):
+            raise ValueError(f"a mask must have the picture's shape, {picture.rgb.shape[:2]}")
+        with timed(self.timings_ms, "field"):
+            self.field = find_fundus(picture.rgb)
+
+    @cached_property
+    def predictions(self) -> dict[str, Any]:
+        """Predict: each task's prediction, by the task's name."""
+        found: dict[str, Any] = {}
+        for task in TASKS:
+            if task.name in self._masks:
+                found[task.name] = task.code.from_mask(self._masks[task.name], self.field)
+            elif model := self.models.get(task.name):
+                with timed(self.timings_ms, "segment" if task.name == VESSELS else task.name):
+                    found[task.name] = task.code.predict(self.picture.rgb, self.field, model, found)
+        return found
+
+    @cached_property
+    def findings(self) -> Findings:
+        """Measure: the vessel graph, the measurements, and the photograph's quality."""
+        rgb, dicom, vessels = self.picture.rgb, self.picture.dicom, self.predictions[VESSELS]
+        with timed(self.timings_ms, "measure"):
+            (height, width), site = rgb.shape[:2], self._options.micrometres_per_pixel
+            scale = choose_scale(
+                self.field.diameter_px,
+                dicom.pixel_spacing_um if dicom else None,
+                site.get(f"{width}x{height}") or site.get(f"{height}x{width}"),
+            )
+            graph = trace_graph(vessels.mask, vessels.fov, self.field.diameter_px)
+            measurements = measure_vessels(graph, scale)
+        with timed(self.timings_ms, "quality"):
+            is_unclear = looks_grey(rgb) and not (dicom and dicom.is_red_free)
+            centre_px = self.field.centre_px
+            quality = assess_quality(
+                rgb, vessels.fov, centre_px, measurements, is_grey_of_unknown_kind=is_unclear
+            )
+        return Findings(graph, measurements, quality)
+
+    def describe(self) -> dict[str, Any]:
+        """What the tasks add to `result.json`."""
+        tasks = (task for task in TASKS if task.name in self.predictions)
+        return {k: v for t in tasks for k, v in t.code.describe(self.predictions[t.name]).items()}
+
+    def render(self) -> dict[str, bytes]:
+        """Render: the masks and the overlay, by file name. It may draw on the picture's pixels."""
+        warnings = [flag.label for flag in self.findings.quality.flags]
+        with timed(self.timings_ms, "render"):
+            files = {
+                f"{name}.png": encode_png(plane)
+                for task in TASKS
+                if task.name in self.predictions
+                for name, plane in task.code.planes(self.predictions[task.name]).items()
+            }
+            rgb, model = self.picture.rgb, self.models.get(VESSELS)
+            canvas = rgb if rgb.flags.writeable else rgb.copy()
+            caption = f"funduswatch {model.label if model else 'given mask'}"
+            draw_overlay(canvas, self.predictions[VESSELS].mask, caption, warnings)
+            return files | {"overlay.jpg": encode_jpeg(canvas)}
+
+    def render_dicom(self, overlay_jpeg: bytes, origin: str) -> tuple[dict[str, bytes], list[str]]:
+        """For a DICOM source: the derived objects by file name, or a note on why there are none.
+
+        `origin` stands for all that went into them, and goes into their UIDs.
+        """
+        if (header := self.picture.dicom_header) is None or not self._options.dicom_output:
+            return {}, []
+        with timed(self.timings_ms, "dicom"):
+            from funduswatch.imaging.dicom import output  # highdicom is slow to load.
+
+            if missing := " or ".join(output.missing_references(header)):
+                return {}, [f"No DICOM output: the source has no usable {missing}."]
+            manifest, findings = self.models[VESSELS].manifest, self.findings
+            derivation = output.Derivation(BUILD, manifest.name, manifest.version, origin)
+            flags = [(flag.value, flag.label) for flag in findings.quality.flags]
+            mask, values = self.predictions[VESSELS].mask, asdict(findings.measurements)
+            return output.derive_objects(header, derivation, mask, overlay_jpeg, values, flags), []
+
+
+@contextmanager
+def timed(timings_ms: dict[str, float], stage: str) -> Iterator[None]:
+    """Note under `stage` how long the block takes."""
+    start = time.perf_counter()
+    yield
+    timings_ms[stage] = round(1000 * (time.perf_counter() - start), 1)

@@ -1,0 +1,77 @@
+"""The one function that every worker runs, whether in a process here or on a cluster."""
+
+import hashlib
+
+import numpy as np
+
+from funduswatch.core.build import software_versions
+from funduswatch.core.errors import ImageRefusedError
+from funduswatch.forest.model import ModelSet
+from funduswatch.imaging.decode import decode_image
+from funduswatch.imaging.overlay import draw_overlay
+from funduswatch.measures.graph import trace_graph
+from funduswatch.measures.vessels import measure_vessels
+from funduswatch.pipeline.metadata import (
+    ImageMetadata,
+    ModelMetadata,
+    Options,
+    Refusal,
+    Result,
+    ResultMetadata,
+    cache_key,
+)
+from funduswatch.pipeline.steps import Pipeline, timed
+from funduswatch.retina.tasks import VESSELS, task_of
+
+
+def process_image(data: bytes, models: ModelSet, options: Options) -> Result | Refusal:
+    """Turn a file's bytes into a result folder's files, or into the reason why not.
+
+    It touches no file and knows no name. An exception from it is our fault, never the input's.
+    """
+    timings_ms: dict[str, float] = {}
+    try:
+        with timed(timings_ms, "decode"):
+            picture = decode_image(data)
+    except ImageRefusedError as error:
+        return Refusal.from_error(error)
+    try:
+        pipeline = Pipeline(picture, models, options)
+    except ImageRefusedError as error:
+        return Refusal(error.reason, error.detail, picture.dicom)
+    files = pipeline.render()
+    origin = (
+        f"{hashlib.sha256(data).hexdigest()} {cache_key(models, options)}" if picture.dicom else ""
+    )
+    derived, notes = pipeline.render_dicom(files["overlay.jpg"], origin)
+    files |= derived
+    height, width = picture.rgb.shape[:2]
+    used = {task: ModelMetadata.of(model) for task, model in pipeline.models.items()}
+    metadata = ResultMetadata(
+        image=ImageMetadata(
+            picture.format, picture.decoder, width, height, picture.bits, picture.is_grey
+        ),
+        camera=picture.camera,
+        dicom=picture.dicom,
+        model=used[VESSELS],
+        models=used,
+        software=software_versions(),
+        settings=options.to_dict(),
+        quality=pipeline.findings.quality,
+        measurements=pipeline.findings.measurements,
+        outputs={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
+        timings_ms=timings_ms | pipeline.timings_ms,
+        notes=notes,
+        **pipeline.describe(),
+    )
+    return Result(files, metadata)
+
+
+def warm_up(models: ModelSet) -> None:
+    """Compile or load every kernel, so that the first photograph is as quick as the rest."""
+    for model in models:
+        task_of(model).code.warm_up(model)
+    mask = np.eye(64, dtype=np.bool_)
+    measure_vessels(trace_graph(mask, np.ones_like(mask), diameter_px=1024))
+    draw_overlay(np.zeros((64, 64, 3), np.uint8), mask, models.label, [])
+    software_versions()

@@ -1,0 +1,124 @@
+"""A site that the released program has filled, opened by today's."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from funduswatch.core.clock import utc_now
+from funduswatch.imaging.encode import encode_jpeg
+from funduswatch.imaging.sample import sample_dicom
+from tests.support.clinic import PATIENT_PATTERNS, arrivals, photograph
+from tests.support.released import released_source
+from tests.support.service import Site, files_in, traces
+
+SCAN = "Lovelace Ada/scan.dcm"
+VIEWS = ("audit", "measurements", "provenance", "output_files", "history", "daily_summary")
+
+
+def view_rows(clinic):
+    with closing(sqlite3.connect(clinic.settings.database)) as database:
+        database.row_factory = sqlite3.Row
+        views = (*VIEWS, "model_versions")
+        return {view: list(map(dict, database.execute(f"SELECT * FROM {view}"))) for view in views}
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory, retina, pytestconfig):
+    source = released_source(pytestconfig.cache.mkdir("released"))
+    periods = {"processed": "processed", "keep_results_days": 30}
+    clinic = Site(
+        tmp_path_factory.mktemp("released"), patient_id_patterns=PATIENT_PATTERNS, **periods
+    )
+
+    def run(*words, **variables):
+        clinic.spawn(*words, PYTHONPATH=str(source), **variables)
+
+    clinic.drop("failed.dcm", sample_dicom(photograph(retina), "P300", "Failed^Fay"))
+    run("serve", "--once", FUNDUSWATCH_JOB_SECONDS="0.001", FUNDUSWATCH_MAX_ATTEMPTS="1")
+    files = arrivals(retina) | {
+        "IMG0001.dcm": sample_dicom(photograph(retina, 420), "P200", "Babbage^Charles"),
+        "half.jpg": encode_jpeg(photograph(retina, 412))[:9000],
+        "P400_erased.jpg": encode_jpeg(photograph(retina, 416)),
+        "P500_old.jpg": encode_jpeg(photograph(retina, 424)),
+    }
+    for name, data in files.items():
+        clinic.drop(name, data)
+    run("serve", "--once")
+    clinic.drop("IMG0001.dcm", sample_dicom(photograph(retina, 428), "P600", "Somerville^Mary"))
+    run("serve", "--once")
+    run("reprocess", "--model", "cascade@1", "--name", "scan")
+    run("reprocess", "--model", "cascade@1", "--name", "P1000", "--publish")
+    run("forget", "--patient", "P400", "--yes")
+    run("backup")
+    run("reprocess", "--model", "cascade@1", "--name", "=1", "--no-wait")
+    old = "UPDATE runs SET finished_at = ? WHERE id = ?"
+    ((run_id, finished_at),) = clinic.sql(
+        "SELECT run_id, finished_at FROM audit WHERE patient_id = 'P500'"
+    )
+    clinic.sql(old, utc_now(-40 * 86400), run_id)
+    run("forget", "--expired", "--yes")
+    clinic.sql(old, finished_at, run_id)
+    assert clinic.sql("SELECT * FROM alembic_version") == [("0002",)]
+    return clinic
+
+
+@pytest.fixture
+def clinic(released, tmp_path):
+    return released.copy_to(tmp_path / "clinic")
+
+
+def test_every_record_and_file_is_as_it_was_and_the_service_carries_on(clinic, retina):
+    before, outbox = view_rows(clinic), files_in(clinic.root / "outbox")
+    assert {row["status"] for row in before["audit"]} >= {
+        "done",
+        "queued",
+        "rejected",
+        "waiting",
+        "forgotten",
+    }
+    clinic.run("models", "activate", "cascade@2")
+    for view, rows in view_rows(clinic).items():
+        kept = [{key: row[key] for key in before[view][0]} for row in rows[: len(before[view])]]
+        assert kept == before[view], view
+    clinic.run("verify", "--recompute", "--sample", "20")
+
+    clinic.drop("half.jpg", encode_jpeg(photograph(retina, 412)))
+    clinic.serve_once()
+    assert len(clinic.audit()) == len(before["audit"])
+    assert (clinic.row("half.jpg")["status"], clinic.row("half.jpg")["model"]) == (
+        "done",
+        "cascade@2",
+    )
+    assert (clinic.row("=1+1.jpg")["status"], clinic.row("=1+1.jpg")["model"]) == (
+        "done",
+        "cascade@1",
+    )
+    assert files_in(clinic.root / "outbox").items() >= outbox.items()
+    clinic.run("verify")
+
+
+def test_its_backup_restores_and_its_results_are_rebuilt_with_the_same_masks(clinic):
+    outbox = clinic.root / "outbox"
+    masks = {path: data for path, data in files_in(outbox).items() if path.name == "mask.png"}
+    for folder in ("state", "outbox"):
+        shutil.rmtree(clinic.root / folder)
+    clinic.run("restore", *(clinic.root / "backups").iterdir())
+    clinic.run("republish")
+    clinic.run("verify")
+    assert files_in(outbox).items() >= masks.items()
+    record = json.loads(clinic.output("IMG0001.dcm", "result.json").read_text())
+    assert record["model"]["version"] == "2"
+
+
+def test_its_patients_can_be_forgotten_wherever_it_left_their_files(clinic):
+    assert clinic.sql("SELECT patient_id FROM audit WHERE source_path = 'failed.dcm'") == [(None,)]
+    assert "failed.dcm" in clinic.run("forget", "--patient", "P300", "--yes")
+    report = clinic.run("forget", "--patient", "P600", "--yes")
+    assert "processed/IMG0001-2.dcm" in report
+    assert "processed/IMG0001.dcm" not in report
+    for name in ("Failed^Fay", "Somerville"):
+        assert traces(clinic.root / "state", name) + traces(clinic.root / "outbox", name) == []
+    clinic.run("verify")

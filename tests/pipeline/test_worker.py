@@ -1,0 +1,144 @@
+import io
+import json
+import pickle
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+import funduswatch
+from funduswatch import ImageRefusedError, Reason
+from funduswatch.forest.model import ModelSet
+from funduswatch.imaging.decode import picture_from_array
+from funduswatch.pipeline.metadata import Options, Refusal, ResultMetadata
+from funduswatch.pipeline.steps import Pipeline
+from funduswatch.pipeline.worker import process_image
+from funduswatch.retina.tasks import load_models
+from tests.support.pictures import dicom, photograph, ppm, saved
+
+RGB = photograph()
+
+
+def process(data, **options):
+    return process_image(data, load_models(), Options(**options))
+
+
+def opened(data):
+    return np.asarray(Image.open(io.BytesIO(data)))
+
+
+@pytest.fixture(scope="module")
+def result():
+    return process(dicom(RGB, PixelSpacing=[0.025, 0.025], Manufacturer="Acme"))
+
+
+def test_the_files_hold_the_librarys_arrays(result):
+    found = funduswatch.segment(RGB)
+    np.testing.assert_array_equal(opened(result.files["mask.png"]), found.mask * 255)
+    np.testing.assert_array_equal(opened(result.files["fov.png"]), found.fov * 255)
+    probability = opened(result.files["probability.png"])
+    np.testing.assert_allclose(probability / 255, found.probability, atol=1e-6)
+    assert 0.04 < result.metadata.vessel_px / result.metadata.field_px < 0.2
+
+
+def test_metadata_survive_json_and_results_survive_pickling(result):
+    assert ResultMetadata(**json.loads(result.metadata.model_dump_json())) == result.metadata
+    assert pickle.loads(pickle.dumps(result)) == result
+
+
+def test_only_the_dicom_metadata_identify_the_patient(result):
+    plain = result.metadata.model_dump(mode="json")
+    dicom_facts = plain.pop("dicom")
+    assert (dicom_facts["patient_name"], plain["camera"]) == ("Prüfling^Test", "Acme")
+    for secret in ("fling", "TEST-0001", dicom_facts["study_instance_uid"]):
+        assert secret not in f"{plain} {result!r}"
+
+
+def test_the_overlay_tints_vessels_and_leaves_the_retina(result):
+    overlay, mask = (
+        opened(result.files["overlay.jpg"]).astype(int),
+        opened(result.files["mask.png"]),
+    )
+    retina = (opened(result.files["fov.png"]) > 0) & (cv2.dilate(mask, np.ones((7, 7))) == 0)
+    assert np.abs(overlay - RGB)[retina].mean() < 3
+    # Blue against yellow is the contrast that red-green colour blindness leaves.
+    assert (overlay - RGB)[mask > 0, 2].mean() > 100
+    assert overlay[-12:, -60:].max() > 200, "the caption"
+
+
+def test_the_overlay_shows_a_flag():
+    dark = process(ppm(RGB // 16))
+    assert "too_dark" in dark.metadata.quality.flags
+    np.testing.assert_allclose(opened(dark.files["overlay.jpg"])[2, 2], (255, 214, 0), atol=25)
+
+
+def test_the_scale_comes_from_the_header_or_from_the_setting_for_that_size(result):
+    measured = result.metadata.measurements
+    assert (measured.scale_um_per_px, measured.scale_source) == (25, "dicom")
+    assert measured.calibre_median_um == pytest.approx(25 * measured.calibre_median_px, rel=1e-4)
+    for size, source in (("520x496", "settings"), ("3504x2336", None)):
+        facts = process(ppm(RGB), micrometres_per_pixel={size: 24}).metadata
+        assert facts.measurements.scale_source == source
+
+
+def test_no_patient_is_invented_for_a_jpeg():
+    result = process(saved(RGB, "JPEG"))
+    assert result.metadata.dicom is None
+    assert not [name for name in result.files if name.endswith(".dcm")]
+
+
+def test_a_refusal_is_a_value_that_keeps_the_patient():
+    refusal = process(dicom(np.full_like(RGB, 90)))
+    assert isinstance(refusal, Refusal)
+    assert (refusal.reason, refusal.dicom.patient_id) == (Reason.BLANK, "TEST-0001")
+    assert pickle.loads(pickle.dumps(refusal)) == refusal
+
+
+def test_the_library_takes_paths_bytes_and_arrays_alike(tmp_path):
+    path = tmp_path / "7_left.png"
+    path.write_bytes(saved(RGB, "PNG"))
+    expected, given = funduswatch.segment(path).mask, RGB.copy()
+    deep, strided = RGB.astype(np.uint16) * 257, np.asfortranarray(RGB)
+    for source in (str(path), bytearray(path.read_bytes()), given, RGB / 255, deep, strided):
+        np.testing.assert_array_equal(funduswatch.analyse(source).mask, expected)
+    np.testing.assert_array_equal(given, RGB)
+    analysis = funduswatch.analyse(path, micrometres_per_pixel=24)
+    assert analysis.eye == "L"
+    assert (
+        analysis.measurements
+        == process(ppm(RGB), micrometres_per_pixel={"520x496": 24}).metadata.measurements
+    )
+
+
+@pytest.mark.parametrize("array", [RGB.transpose(2, 0, 1), RGB * 1.0, RGB.astype(int), RGB[0, 0]])
+def test_an_array_of_unclear_meaning_is_an_error(array):
+    with pytest.raises(ValueError, match="expected"):
+        funduswatch.segment(array)
+
+
+def test_the_library_raises_the_reason_with_its_remedy(tmp_path):
+    (tmp_path / "eye.jpg").write_text("Export failed")
+    with pytest.raises(ImageRefusedError, match="Export the photograph") as caught:
+        funduswatch.segment(tmp_path / "eye.jpg")
+    assert pickle.loads(pickle.dumps(caught.value)).reason is Reason.NOT_AN_IMAGE
+
+
+def test_the_manual_gives_every_reason_with_its_remedy():
+    manual = (Path(__file__).parents[2] / "docs/reasons.md").read_text()
+    for reason in Reason:
+        assert f"| `{reason}` | {reason.summary} | {reason.remedy} |" in manual
+
+
+def test_the_pipeline_gives_the_same_findings_from_a_given_mask(result):
+    picture = picture_from_array(RGB.copy())
+    predicted = Pipeline(picture, load_models(), Options())
+    mask = predicted.predictions["vessels"].mask
+    given = Pipeline(picture, ModelSet(()), Options(), {"vessels": mask.astype(np.uint8) * 255})
+    assert given.findings.measurements == predicted.findings.measurements
+    assert given.render()["mask.png"] == result.files["mask.png"]
+    half = Pipeline(picture, load_models(), Options(), {"vessels": np.triu(mask)})
+    assert 0 < half.describe()["vessel_px"] == np.triu(mask).sum() < mask.sum()
+    with pytest.raises(ValueError, match="shape"):
+        Pipeline(picture, load_models(), Options(), {"vessels": mask[1:]})
