@@ -17,12 +17,13 @@ from funduswatch.imaging.encode import encode_jpeg, encode_png
 from funduswatch.imaging.overlay import draw_overlay
 from funduswatch.measures.catalogue import Measurements
 from funduswatch.measures.flags import Quality
-from funduswatch.measures.graph import VesselGraph, trace_graph
+from funduswatch.measures.graph import VesselGraph
 from funduswatch.measures.quality import assess_quality
 from funduswatch.measures.vessels import choose_scale, measure_vessels
 from funduswatch.pipeline.fundus import find_fundus
 from funduswatch.pipeline.metadata import Options
 from funduswatch.retina.tasks import TASKS, VESSELS, task_of
+from funduswatch.retina.vessels.task import graph_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +80,7 @@ class Pipeline:
                 dicom.pixel_spacing_um if dicom else None,
                 site.get(f"{width}x{height}") or site.get(f"{height}x{width}"),
             )
-            graph = trace_graph(vessels.mask, vessels.fov, self.field.diameter_px)
+            graph = graph_of(vessels)
             measurements = measure_vessels(graph, scale)
         with timed(self.timings_ms, "quality"):
             is_unclear = looks_grey(rgb) and not (dicom and dicom.is_red_free)
