@@ -1,3 +1,4 @@
+import csv
 import hashlib
 import json
 import os
@@ -28,6 +29,11 @@ def segment(*words):
     return CliRunner().invoke(app, ["segment", *words, "--out", "out", "--config", "site.toml"])
 
 
+def table(tmp_path):
+    with (tmp_path / "out/results.csv").open(encoding="utf-8-sig", newline="") as file:
+        return {row["source_path"]: row for row in csv.DictReader(file)}
+
+
 def write(tmp_path, files):
     for name, data in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -35,8 +41,11 @@ def write(tmp_path, files):
 
 
 def records(tmp_path):
-    found = (tmp_path / "out").glob("*/result.json")
-    return {path.parent.name: json.loads(path.read_bytes()) for path in found}
+    found = (tmp_path / "out").rglob("result.json")
+    return {
+        str(path.parent.relative_to(tmp_path / "out")): json.loads(path.read_bytes())
+        for path in found
+    }
 
 
 def test_one_file_gives_the_librarys_mask_and_a_true_record(tmp_path):
@@ -75,9 +84,9 @@ def test_a_folder_is_done_past_bad_files_and_each_cause_is_named(tmp_path):
     done = segment("in", "in/a/eye.jpg", "absent.jpg")
     assert done.exit_code == 1
     assert {name: record["source"]["path"] for name, record in records(tmp_path).items()} == {
-        "eye": "in/a/eye.jpg",
-        "eye-2": "in/b/eye-2.dcm",
-        "eye-3": "in/b/eye.ppm",
+        "a/eye": "in/a/eye.jpg",
+        "b/eye-2": "in/b/eye-2.dcm",
+        "b/eye": "in/b/eye.ppm",
         "image": "in/...jpg",
         "Pr\udcfcfling \x1b[31m": "in/Pr\\xfcfling \x1b[31m.jpg",
     }
@@ -159,3 +168,46 @@ def test_one_jpeg_loads_no_slow_library(tmp_path):
     assert "numba" in loaded
     slow = {"pydicom", "highdicom", "sklearn", "skimage", "sqlalchemy", "funduswatch.workers.local"}
     assert not loaded & slow
+
+
+@pytest.mark.parametrize("named", [["in"], ["in/p1", "in/p2"], ["in/p1/OD.jpg", "in/p2/OD.jpg"]])
+def test_two_patients_files_of_one_name_keep_their_folders(tmp_path, named):
+    write(tmp_path, {"in/p1/OD.jpg": JPEG, "in/p2/OD.jpg": JPEG})
+    assert segment(*named).exit_code == 0
+    found = {name: record["source"]["path"] for name, record in records(tmp_path).items()}
+    assert found == {"p1/OD": "in/p1/OD.jpg", "p2/OD": "in/p2/OD.jpg"}
+
+
+def test_a_result_never_takes_the_name_of_a_folder_of_results(tmp_path):
+    write(tmp_path, {"in/a.jpg": JPEG, "in/a.b.jpg": JPEG, "in/a.b/eye.jpg": JPEG})
+    assert segment("in").exit_code == 0
+    assert records(tmp_path).keys() == {"a", "a.b-2", "a.b/eye"}
+
+
+def test_the_table_has_a_row_for_every_file_through_later_runs(tmp_path):
+    write(
+        tmp_path, {"in/p1/scan.dcm": dicom(photograph()), "in/=bad.jpg": b"text", "more.jpg": JPEG}
+    )
+    assert "Patient TEST-0001.  Left eye." in segment("in").stdout
+    first = table(tmp_path)
+    bad, scan = first["in/=bad.jpg"], first["in/p1/scan.dcm"]
+    assert (bad["status"], bad["reason"], bad["file_name"]) == (
+        "rejected",
+        "not_an_image",
+        "'=bad.jpg",
+    )
+    assert (scan["result_dir"], scan["patient_id"], scan["eye"]) == ("p1/scan", "TEST-0001", "L")
+    measured = records(tmp_path)["p1/scan"]["measurements"]
+    assert {key: scan[key] for key in measured} == {
+        key: "" if value is None else str(value) for key, value in measured.items()
+    }
+    assert "already done" in segment("in").stdout
+    assert table(tmp_path) == first
+    segment("more.jpg")
+    assert table(tmp_path).keys() == {"in/p1/scan.dcm", "more.jpg"}
+
+
+def test_somebodys_own_table_is_never_replaced(tmp_path):
+    write(tmp_path, {"eye.jpg": JPEG, "out/results.csv": b"patient,grade\n1,2\n"})
+    assert "Move it away" in segment("eye.jpg").output
+    assert (tmp_path / "out/results.csv").read_bytes() == b"patient,grade\n1,2\n"

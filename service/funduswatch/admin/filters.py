@@ -108,3 +108,10 @@ def _one_of(key: str, word: str, choices: Iterable[str]) -> str:
     if word.strip() not in known:
         raise FilterError(f"Unknown {key} {word!r}. Choose from: {', '.join(known)}.")
     return word.strip()
+
+
+def describe_export(connection: Connection, wanted: RunFilter, limit: int | None) -> str:
+    """For the history: how many runs, and which filters. Their values can name a patient."""
+    count = sum(1 for _ in matching_ids(connection, wanted, limit or -1))
+    used = ", ".join(key for key, value in vars(wanted).items() if value)
+    return f"{count} runs, by {used}" if used else f"{count} runs"

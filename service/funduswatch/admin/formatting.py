@@ -2,18 +2,17 @@
 
 import csv
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, TextIO
-
-from sqlalchemy import Connection
+from typing import TYPE_CHECKING, Any, TextIO
 
 from funduswatch.core.reasons import Reason
 from funduswatch.core.spreadsheet import as_text
 from funduswatch.measures.catalogue import CATALOGUE, KEYS, MICROMETRES, PIXELS
 from funduswatch.measures.flags import Flag
-from funduswatch.store.filters import RunFilter, matching_ids
-from funduswatch.store.records import RunDetail, ViewRow
+
+if TYPE_CHECKING:
+    from funduswatch.store.records import RunDetail
 
 EYES = {"L": "Left eye", "R": "Right eye"}
 
@@ -23,24 +22,24 @@ def local_time(timestamp: str | None, layout: str = "%Y-%m-%d %H:%M:%S") -> str:
     return f"{datetime.fromisoformat(timestamp).astimezone():{layout}}" if timestamp else ""
 
 
-def patient_name(run: ViewRow) -> str:
+def patient_name(run: Mapping[str, Any]) -> str:
     """DICOM's Family^Given^Middle^Prefix^Suffix as "Family, Given Middle Prefix Suffix"."""
     spelling = next(filter(None, (run["patient_name"] or "").split("=")), "")
     family, *rest = spelling.split("^")
     return ", ".join(filter(None, (family, " ".join(filter(None, rest)))))
 
 
-def flag_labels(run: ViewRow) -> list[str]:
+def flag_labels(run: Mapping[str, Any]) -> list[str]:
     """A run's quality flags in words."""
     return [Flag(flag).label for flag in (run["flags"] or "").split(",") if flag]
 
 
-def reason_of(run: ViewRow) -> Reason | None:
+def reason_of(run: Mapping[str, Any]) -> Reason | None:
     """A run's reason, or None if it has none that this release knows."""
     return next((reason for reason in Reason if reason == run["reason"]), None)
 
 
-def describe_measurements(values: ViewRow) -> dict[str, str]:
+def describe_measurements(values: Mapping[str, Any]) -> dict[str, str]:
     """Text by label, in the best unit. What an older run did not measure is left out."""
     described = {}
     for each in sorted(CATALOGUE, key=lambda each: each.rank):
@@ -58,7 +57,7 @@ def describe_measurements(values: ViewRow) -> dict[str, str]:
     return described
 
 
-def describe_provenance(detail: RunDetail) -> tuple[dict[str, str], dict[str, str]]:
+def describe_provenance(detail: "RunDetail") -> tuple[dict[str, str], dict[str, str]]:
     """Two tables of text by label: the facts for staff, and the hashes and versions."""
     run, made = detail.run, detail.provenance
     plain = {
@@ -90,14 +89,14 @@ def describe_provenance(detail: RunDetail) -> tuple[dict[str, str], dict[str, st
     return _known(plain), _known(technical)
 
 
-def describe_event(event: ViewRow) -> str:
+def describe_event(event: Mapping[str, Any]) -> str:
     """One row of the view `history` as a phrase."""
     particulars = ", ".join(filter(None, (event["model"], event["detail"])))
     words = event["kind"].replace("_", " ")
     return f"{words} ({particulars})" if particulars else words
 
 
-def _pairs(values: ViewRow) -> str:
+def _pairs(values: Mapping[str, Any]) -> str:
     return ", ".join(
         f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}"
         for key, value in values.items()
@@ -108,7 +107,7 @@ def _known(described: dict[str, Any]) -> dict[str, str]:
     return {label: str(value) for label, value in described.items() if value}
 
 
-def write_csv(runs: Iterable[ViewRow], columns: Sequence[str], out: TextIO) -> None:
+def write_csv(runs: Iterable[Mapping[str, Any]], columns: Sequence[str], out: TextIO) -> None:
     """Write a heading and a row for each run, with `columns` and then the measurements."""
     writer = csv.writer(out)
     writer.writerow([*columns, *KEYS])
@@ -117,17 +116,10 @@ def write_csv(runs: Iterable[ViewRow], columns: Sequence[str], out: TextIO) -> N
         writer.writerow([*cells, *map(run["measurements"].get, KEYS)])
 
 
-def write_json(runs: Iterable[ViewRow], out: TextIO) -> None:
+def write_json(runs: Iterable[Mapping[str, Any]], out: TextIO) -> None:
     """Write the runs as a JSON array, with one object on each line."""
     encode = json.JSONEncoder(ensure_ascii=False).encode
     out.write("[")
     for number, run in enumerate(runs):
         out.write(f"{',' if number else ''}\n{encode(run)}")
     out.write("\n]\n")
-
-
-def describe_export(connection: Connection, wanted: RunFilter, limit: int | None) -> str:
-    """For the history: how many runs, and which filters. Their values can name a patient."""
-    count = sum(1 for _ in matching_ids(connection, wanted, limit or -1))
-    used = ", ".join(key for key, value in vars(wanted).items() if value)
-    return f"{count} runs, by {used}" if used else f"{count} runs"

@@ -2,18 +2,25 @@
 
 import hashlib
 import json
-import os
 import time
 import uuid
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from funduswatch import __version__
+from funduswatch.admin.input_files import InputFile
+from funduswatch.admin.result_table import (
+    FileRow,
+    check_table,
+    refusal_row,
+    result_row,
+    write_table,
+)
 from funduswatch.core.clock import utc_now
 from funduswatch.core.errors import ImageRefusedError
 from funduswatch.core.reasons import Reason
@@ -22,12 +29,12 @@ from funduswatch.delivery.destination import Destination
 from funduswatch.delivery.naming import stem_paths
 from funduswatch.forest.model import ModelSet
 from funduswatch.imaging.limits import read_file
-from funduswatch.ingest.litter import is_litter, is_litter_folder
-from funduswatch.measures.flags import Flag
 from funduswatch.pipeline.document import (
     RESULT_FILE,
     Arrival,
+    Document,
     complete_folder,
+    identity_of,
     model_hashes,
     readable,
     result_document,
@@ -40,87 +47,64 @@ from funduswatch.workers.protocol import JobFailedError, Workers, WorkersUnavail
 _TRIES_WITHOUT_WORKERS = 4
 
 
-@dataclass(frozen=True)
-class InputFile:
-    path: Path
-    relative: str
-    """Below the folder that was given, which is what a site's patterns see."""
-    is_found_link: bool = False
-    """A link that the user did not name, which is not followed."""
+@dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name the patient.
+class Written:
+    """A result folder, with what the command says of it."""
 
-
-def find_sources(paths: Sequence[Path], out: Path) -> list[InputFile]:
-    """Each file once, in a fixed order, leaving out litter and earlier results."""
-    found: dict[str, InputFile] = {}
-    for path in paths:
-        sources = (
-            _walk(path, path, out.resolve()) if path.is_dir() else [InputFile(path, path.name)]
-        )
-        for source in sources:
-            found.setdefault(str(source.path.parent.resolve() / source.path.name), source)
-    return list(found.values())
-
-
-def _walk(top: Path, folder: Path, out: Path) -> Iterator[InputFile]:
-    try:
-        with os.scandir(folder) as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
-    except OSError:
-        # Reading it as a file fails too, and is then reported like any other.
-        yield InputFile(folder, folder.relative_to(top).as_posix())
-        return
-    if {RESULT_FILE, "mask.png"} <= {entry.name for entry in entries}:
-        return
-    for entry in entries:
-        path = folder / entry.name
-        if entry.is_dir(follow_symlinks=False):
-            if not is_litter_folder(entry.name) and path.resolve() != out:
-                yield from _walk(top, path, out)
-        elif not is_litter(entry.name):
-            yield InputFile(path, path.relative_to(top).as_posix(), entry.is_symlink())
+    folder: Path
+    row: FileRow
+    notes: tuple[str, ...]
+    is_from_earlier_run: bool = False
 
 
 class ResultFolders:
-    """`DIR/<stem>`, then `<stem>-2` and so on. A folder appears whole and is never replaced."""
+    """The results below `--out`. A folder appears whole and is never replaced."""
 
     def __init__(self, out: Path, models: ModelSet, options: Options) -> None:
-        wanted = {model.sha256 for model in models}, options.to_dict()
+        wanted = {model.sha256 for model in models}, options.to_dict(), __version__
         out.mkdir(parents=True, exist_ok=True)
         self._out = Destination(out, f".partial-{uuid.uuid4().hex}", staging=".")
-        self._untried: dict[str, Iterator[str]] = {}
-        self._earlier: dict[tuple[str, str], Path] = {}
-        for file in out.glob(f"*/{RESULT_FILE}"):
+        self._untried: dict[PurePosixPath, Iterator[str]] = {}
+        self._reusable: dict[tuple[str, str], Written] = {}
+        self.subfolders: set[str] = set()
+        """Paths that hold other results, and so cannot be one."""
+        self.rows: dict[str, FileRow] = {}
+        """The row of each source path that has a result here, or has been tried."""
+        for file in sorted(out.rglob(RESULT_FILE)):
             # Whatever else lies there is not ours to judge.
             with suppress(OSError, ValueError, KeyError, TypeError):
-                record = json.loads(file.read_bytes())
-                made_by = set(model_hashes(record)), record["settings"]
-                is_current = record["software"]["funduswatch"] == __version__
-                if is_current and made_by == wanted and not file.parent.name.startswith("."):
-                    source = record["source"]
-                    self._earlier[source["path"], source["sha256"]] = file.parent
+                document = json.loads(file.read_bytes())
+                if not file.parent.name.startswith("."):
+                    written, source = self._written(file.parent, document), document["source"]
+                    self.rows[source["path"]] = written.row
+                    build = document["software"]["funduswatch"]
+                    if (set(model_hashes(document)), document["settings"], build) == wanted:
+                        self._reusable[source["path"], source["sha256"]] = written
 
-    def earlier(self, source: Path, sha256: str) -> Path | None:
-        """Where an earlier run left this file's result, by the same model and settings."""
-        return self._earlier.get((readable(str(source)), sha256))
+    def earlier(self, source: Path, sha256: str) -> Written | None:
+        """This file's result from an earlier run, by the same build, models and settings."""
+        found = self._reusable.get((readable(str(source)), sha256))
+        return found and replace(found, is_from_earlier_run=True)
 
-    def publish(self, source: Path, files: Mapping[str, bytes]) -> Path:
-        """Write a result folder for the file at `source`, and return its path."""
-        stem = source.stem.lstrip(".") or "image"
-        path = self._out.free_path(self._untried.setdefault(stem, stem_paths(stem)))
+    def publish(self, source: InputFile, files: Mapping[str, bytes], document: Document) -> Written:
+        """Write the result folder of a file."""
+        stem = source.result_stem
+        names = (str(stem.with_name(name)) for name in stem_paths(stem.name))
+        paths = self._untried.setdefault(stem, (p for p in names if p not in self.subfolders))
+        path = self._out.free_path(paths)
         try:
-            self._out.stage("result", files)
+            self._out.stage("result", complete_folder(files, document)[0])
             self._out.publish("result", path)
         finally:
             self._out.discard("result")
-        return self._out.root / path
+        return self._written(self._out.root / path, document)
 
-
-@dataclass(frozen=True)
-class Written:
-    folder: Path
-    flags: tuple[Flag, ...] = ()
-    notes: tuple[str, ...] = ()
-    is_from_earlier_run: bool = False
+    def _written(self, folder: Path, document: Document) -> Written:
+        label = "{name}@{version}".format_map(document["model"])
+        found = document["quality"]["flags"], label, document["measurements"]
+        row = result_row(document["source"]["path"], identity_of(document), *found)
+        row["result_dir"] = readable(folder.relative_to(self._out.root).as_posix())
+        return Written(folder, row, tuple(document["notes"]))
 
 
 @dataclass(frozen=True, repr=False)
@@ -140,19 +124,36 @@ class Batch:
         self._settings = settings
         self._options = Options.from_settings(settings)
         self._rules = PathRules.from_settings(settings)
+        check_table(out)
+        self._out = out
         self._folders = ResultFolders(out, models, self._options)
 
-    def run(self, sources: Sequence[InputFile]) -> Iterator[tuple[InputFile, Written | Refusal]]:
-        """Yield each file with its outcome, in order, so equal stems are numbered repeatably."""
-        waiting = deque(sources)
+    def run(self, sources: Sequence[InputFile]) -> Generator[tuple[InputFile, Written | Refusal]]:
+        """Yield each file with its outcome, in order, so equal stems are numbered repeatably.
+
+        `results.csv` is written at the end, also after an interruption.
+        """
+        folders, waiting = self._folders, deque(sources)
+        folders.subfolders |= {str(up) for source in sources for up in source.result_stem.parents}
         started: deque[tuple[InputFile, _Running | Written | Refusal]] = deque()
-        while waiting or started:
-            # More than the capacity, so that one slow file does not leave the other workers idle.
-            while waiting and len(started) <= self._workers.capacity:
-                source = waiting.popleft()
-                started.append((source, self._start(source)))
-            source, state = started.popleft()
-            yield source, self._finish(source, state) if isinstance(state, _Running) else state
+        try:
+            while waiting or started:
+                # More than the capacity, so that one slow file leaves no other worker idle.
+                while waiting and len(started) <= self._workers.capacity:
+                    source = waiting.popleft()
+                    started.append((source, self._start(source)))
+                source, state = started.popleft()
+                outcome = self._finish(source, state) if isinstance(state, _Running) else state
+                folders.rows[readable(str(source.path))] = self._row(source, outcome)
+                yield source, outcome
+        finally:
+            write_table(self._out, (row for _, row in sorted(folders.rows.items())))
+
+    def _row(self, source: InputFile, outcome: Written | Refusal) -> FileRow:
+        if isinstance(outcome, Written):
+            return outcome.row
+        identity = self._rules.identify(source.relative, outcome.dicom)
+        return refusal_row(str(source.path), identity, outcome)
 
     def _start(self, source: InputFile) -> _Running | Written | Refusal:
         if source.is_found_link:
@@ -167,8 +168,8 @@ class Batch:
         except ImageRefusedError as error:
             return Refusal.from_error(error)
         sha256 = hashlib.sha256(data).hexdigest()
-        if folder := self._folders.earlier(source.path, sha256):
-            return Written(folder, is_from_earlier_run=True)
+        if written := self._folders.earlier(source.path, sha256):
+            return written
         return _Running(data, sha256, received_at, self._submit(data))
 
     def _submit(self, data: bytes) -> Future[Result | Refusal]:
@@ -189,8 +190,7 @@ class Batch:
             attempts=attempts,
         )
         document = result_document(metadata.model_dump(mode="json"), arrival)
-        folder = self._folders.publish(source.path, complete_folder(outcome.files, document)[0])
-        return Written(folder, metadata.quality.flags, tuple(metadata.notes))
+        return self._folders.publish(source, outcome.files, document)
 
     def _await(self, job: _Running) -> tuple[Result | Refusal, list[dict[str, Any]]]:
         attempts: list[dict[str, Any]] = []

@@ -63,8 +63,8 @@ def audit(
     root: RootOption = None,
 ) -> None:
     """List, explain or export what happened to each file, newest first."""
-    from funduswatch.admin.filters import resolve_runs
-    from funduswatch.admin.formatting import describe_export, write_csv, write_json
+    from funduswatch.admin.filters import describe_export, resolve_runs
+    from funduswatch.admin.formatting import write_csv, write_json
     from funduswatch.store import records
     from funduswatch.store.database import record_if_allowed
 

@@ -26,7 +26,13 @@ def segment(
         list[Path], typer.Argument(metavar="PATH...", help="Photographs, or folders to search.")
     ],
     out: Annotated[
-        Path, typer.Option("--out", "-o", metavar="DIR", help="Results go to DIR/<stem>/.")
+        Path,
+        typer.Option(
+            "--out",
+            "-o",
+            metavar="DIR",
+            help="Results go to DIR/<stem>/, and a table to DIR/results.csv.",
+        ),
     ],
     model: Annotated[
         str | None,
@@ -71,7 +77,8 @@ def _without_garbage_collection(wanted: bool) -> Iterator[None]:
 def _segment(
     paths: list[Path], out: Path, model: str | None, workers: int | None, config: Path | None
 ) -> None:
-    from funduswatch.admin.segment import Batch, Written, find_sources
+    from funduswatch.admin.input_files import find_sources
+    from funduswatch.admin.segment import Batch, Written
     from funduswatch.core.logs import configure_logging
     from funduswatch.retina.tasks import load_models
 
@@ -83,9 +90,13 @@ def _segment(
         raise RefusedError(f"There are no files in {printable(', '.join(map(str, paths)))}.")
     bar = counting_bar(len(sources) > 1)  # A single file's worker is forked, so no thread may run.
     statuses: Counter[str] = Counter()
-    with closing(_start_workers(settings, len(sources))) as pool, bar:
+    with (
+        closing(_start_workers(settings, len(sources))) as pool,
+        closing(Batch(pool, chosen, settings, out).run(sources)) as outcomes,
+        bar,
+    ):
         task = bar.add_task(f"Segmenting with {chosen.label}", total=len(sources))
-        for source, outcome in Batch(pool, chosen, settings, out).run(sources):
+        for source, outcome in outcomes:
             status = "done" if isinstance(outcome, Written) else outcome.reason.status
             statuses[status] += 1
             print(printable(f"{source.path}: {_describe(outcome)}"), flush=True)
@@ -107,10 +118,12 @@ def _start_workers(settings: "Settings", files: int) -> "Workers":
 
 
 def _describe(outcome: "Written | Refusal") -> str:
+    from funduswatch.admin.formatting import EYES, flag_labels
     from funduswatch.pipeline.metadata import Refusal
 
     if isinstance(outcome, Refusal):
         return f"{outcome.reason.status} ({outcome.reason}). {outcome.message}"
-    done = "already done" if outcome.is_from_earlier_run else "done"
-    remarks = [*(f"{flag.label}." for flag in outcome.flags), *outcome.notes]
-    return "  ".join([f"{done}, in {outcome.folder}", *remarks])
+    done, row = "already done" if outcome.is_from_earlier_run else "done", outcome.row
+    about = [row["patient_id"] and f"Patient {row['patient_id']}", EYES.get(row["eye"])]
+    remarks = [f"{remark}." for remark in (*about, *flag_labels(row)) if remark]
+    return "  ".join([f"{done}, in {outcome.folder}", *remarks, *outcome.notes])
