@@ -42,6 +42,9 @@ models: $(READY)
 	$(call TRAIN,cascade,2) --set emphasis=hrf
 	$(call TRAIN,icf,1)
 	$(call TRAIN,gabor,1)
+	$(BIN)/funduswatch train --manifest $(DATA)/anatomy.csv --dataset idrid --dataset hrf \
+		--credits service/funduswatch/retina/landmarks/models/credits.toml \
+		--method landmarks --name landmarks --version 1 --out build/models/landmarks@1.fwm
 
 # Pins the newest releases that pyproject.toml allows. Run the tests before committing them.
 constraints:

@@ -2,6 +2,7 @@
 
 python -m benchmarks.quality DATA_FOLDER               the flags on the test rows
 python -m benchmarks.quality DATA_FOLDER --calibrate   limits from the training rows
+python -m benchmarks.quality DATA_FOLDER --rates       how many of each set are flagged as they are
 """
 
 import argparse
@@ -18,7 +19,7 @@ import numpy as np
 import funduswatch
 from benchmarks.degrade import degradations
 from funduswatch.measures.flags import Flag
-from funduswatch.measures.quality import LIMITS, Limit
+from funduswatch.measures.quality import LIMITS, Limit, flags_for
 from funduswatch.retina.field import find_field
 from funduswatch.training.examples import Example, Split, read_manifest
 from funduswatch.training.labelled import load
@@ -31,6 +32,10 @@ MARGIN = 0.15
 # A harmed picture that passes in silence is worse than a needless second look.
 MISS_COST = 2
 _MAX_WIDTH_PX = 1800
+# The other limits are a matter of geometry, or were set on real faults.
+SIMULATED = {"brightness_level", "shadow_fraction", "clipped_fraction", "contrast_ratio"}
+SIMULATED |= {"sharpness_ratio", "contrast_to_noise_ratio", "even_fraction"}
+SIMULATED |= {"centre_line_length_field_diameters"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Trial:
     """None if the picture was refused."""
 
     def is_flagged(self, limits) -> bool:
-        return any(limit.is_passed_by(self.scores) for limit in limits)
+        return bool(flags_for(self.scores, limits))
 
 
 def run_trials(manifest: Path, split: Split, model: str | None) -> list[Trial]:
@@ -78,8 +83,8 @@ def trials(example: Example, model: str | None) -> Iterator[Trial]:
 
 def calibrate(limit: Limit, results: list[Trial]) -> Limit:
     """The value that best parts the pictures harmed by this flag's fault from the unharmed ones."""
-    if limit.flag is Flag.FIELD_CUT_OFF:
-        return limit  # A matter of geometry, whatever it costs.
+    if limit.score not in SIMULATED:
+        return limit
     sign = -1 if limit.is_floor else 1
     results = [trial for trial in results if trial.scores]
     badness = np.array([sign * trial.scores[limit.score] for trial in results])
@@ -104,9 +109,7 @@ def report(results: list[Trial], limits) -> bool:
     print(f"{'':36} Dice lost  flagged  refused  commonest flag")
     for name, group in groups.items():
         given = [trial for trial in group if trial.scores]
-        flags = Counter(
-            flag for t in given for flag in {x.flag for x in limits if x.is_passed_by(t.scores)}
-        )
+        flags = Counter(flag for t in given for flag in flags_for(t.scores, limits))
         print(
             f"{name:36} {np.mean([trial.dice_lost for trial in group]):9.3f}",
             f"{sum(trial.is_flagged(limits) for trial in given):8} {len(group) - len(given):8} ",
@@ -126,13 +129,32 @@ def report(results: list[Trial], limits) -> bool:
     return shares[0] < 0.05 and shares[1] >= 0.9
 
 
+def report_rates(data: Path, model: str | None) -> None:
+    """Every photograph of every set, whatever its split."""
+    for folder in sorted(path for path in data.iterdir() if path.is_dir()):
+        if folder.name == "formats":
+            continue
+        paths = sorted((folder / "images" if (folder / "images").is_dir() else folder).iterdir())
+        flags, flagged, unmeasured = Counter(), 0, 0
+        for path in paths:
+            found = funduswatch.analyse(path, model)
+            flags.update(map(str, found.quality.flags))
+            flagged += bool(found.quality.flags)
+            unmeasured += found.measurements.vessel_density_fraction is None
+        print(f"{folder.name}: {flagged} of {len(paths)} flagged, {unmeasured} not measured")
+        print("   ", dict(flags.most_common()))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--calibrate", action="store_true")
+    parser.add_argument("--rates", action="store_true")
     parser.add_argument("--model")
     arguments = parser.parse_args()
     cv2.setNumThreads(1)
+    if arguments.rates:
+        return report_rates(arguments.data, arguments.model)
     split = "train" if arguments.calibrate else "test"
     results = run_trials(arguments.data / "manifest.csv", split, arguments.model)
     limits = LIMITS

@@ -1,7 +1,7 @@
 """Retinal vessel segmentation for fundus photographs.
 
 result = funduswatch.segment("eye.jpg")    # .mask, .probability, .fov
-result = funduswatch.analyse("eye.dcm")    # the same, and .quality, .measurements
+result = funduswatch.analyse("eye.dcm")    # the same, and .anatomy, .quality, .measurements
 """
 
 import importlib

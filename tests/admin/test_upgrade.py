@@ -88,6 +88,8 @@ def test_every_record_and_file_is_as_it_was_and_the_service_carries_on(clinic, r
     clinic.drop("half.jpg", encode_jpeg(photograph(retina, 412)))
     clinic.serve_once()
     assert len(clinic.audit()) == len(before["audit"])
+    assert json.loads(clinic.run("models", "show", "landmarks", "--json"))["activations"]
+    assert clinic.output("half.jpg", "disc.png").exists()
     assert (clinic.row("half.jpg")["status"], clinic.row("half.jpg")["model"]) == (
         "done",
         "cascade@2",

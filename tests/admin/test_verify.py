@@ -44,7 +44,7 @@ def test_missing_files_are_named_and_a_filter_narrows_the_check(clinic):
     shutil.rmtree(clinic.output("=1+1.jpg", ""))
     report = clinic.run("verify", code=1)
     assert f"MISSING original of run {clinic.row(SCAN)['run_id']}" in report
-    assert report.count("MISSING output") == 5
+    assert report.count("MISSING output") == 6
     clinic.run("verify", "--patient", "P1000")
 
 
@@ -125,7 +125,7 @@ def test_a_result_that_was_forged_together_with_its_record_contradicts_the_histo
         clinic.output("P1000_OS.jpg", "result.json"),
         clinic.row("P1000_OS.jpg")["run_id"],
     )
-    file.write_text(file.read_text().replace('"eye": "L"', '"eye": "R"'))
+    file.write_text(file.read_text().replace('"eye": "L"', '"eye": "R"', 1))
     clinic.sql("UPDATE runs SET eye = 'R' WHERE id = ?", run_id)
     forged = hashlib.sha256(file.read_bytes()).hexdigest()
     clinic.sql(

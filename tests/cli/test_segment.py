@@ -16,7 +16,7 @@ from funduswatch.pipeline import worker
 from tests.support.pictures import dicom, photograph, ppm, saved
 
 JPEG = saved(photograph(), "JPEG", quality=95)
-OUTPUTS = {"mask.png", "fov.png", "probability.png", "overlay.jpg", "result.json"}
+OUTPUTS = {"mask.png", "fov.png", "probability.png", "disc.png", "overlay.jpg", "result.json"}
 
 
 @pytest.fixture(autouse=True)

@@ -79,11 +79,29 @@ def test_the_objects_join_the_study_and_keep_the_patient(result):
 def test_the_mask_and_the_overlay_read_back(result):
     segmentation = hd.seg.segread(io.BytesIO(result.files["segmentation.dcm"]))
     mask = segmentation.get_pixels_by_source_instance([result.metadata.dicom.sop_instance_uid])
-    np.testing.assert_array_equal(
-        mask[0, ..., 0] * 255, Image.open(io.BytesIO(result.files["mask.png"]))
-    )
+    for index, name in enumerate(("mask.png", "disc.png")):
+        written = Image.open(io.BytesIO(result.files[name]))
+        np.testing.assert_array_equal(mask[0, ..., index] * 255, written)
+    assert segmentation.get_segment_description(2).segment_label == "Optic disc"
     overlay = np.asarray(Image.open(io.BytesIO(result.files["overlay.jpg"])), int)
     assert np.abs(read(result)[1].pixel_array - overlay).mean() < 1
+
+
+def test_a_photograph_without_a_disc_has_one_segment_and_no_disc_file():
+    cut = process(dicom(np.ascontiguousarray(RGB[:, 150:])))
+    assert "disc.png" not in cut.files and cut.metadata.anatomy["disc"] is None
+    assert len(read(cut)[0].SegmentSequence) == 1
+
+
+def test_the_overlay_marks_the_disc_and_the_fovea(result):
+    overlay = np.asarray(Image.open(io.BytesIO(result.files["overlay.jpg"])))
+    is_white = (overlay.min(axis=2) > 170) & (RGB[..., 2] < 120) & (RGB[..., 0] > 80)
+    rows, columns = np.nonzero(is_white[:-40])  # The caption is white too.
+    disc, fovea = (result.metadata.anatomy[name] for name in ("disc", "fovea"))
+    radii = np.hypot(columns - disc["x_px"], rows - disc["y_px"]) / disc["diameter_px"]
+    on_ring = abs(radii - 0.5) < 0.1
+    on_cross = np.hypot(columns - fovea["x_px"], rows - fovea["y_px"]) < 20
+    assert on_ring.sum() > 60 and on_cross.sum() > 10 and (on_ring | on_cross).mean() > 0.9
 
 
 def test_the_report_has_the_measurements_with_units_and_the_eye(result):
@@ -156,7 +174,7 @@ def test_tall_pixels_are_measured_as_square_ones_and_written_as_stored(result, t
         assert getattr(tall.metadata.measurements, name) == pytest.approx(expected, rel=0.1)
     ((keyword, value),) = tags.items()
     for derived in read(tall)[:2]:
-        assert derived.pixel_array.shape[1::-1] == size
+        assert size == (derived.Columns, derived.Rows) and derived.pixel_array.any()
         stated = [e for e in derived.iterall() if e.keyword in ("PixelAspectRatio", "PixelSpacing")]
         assert [(e.keyword, e.value) for e in stated] == [(keyword, value)]
     assert validation_errors(tall, tmp_path) == []

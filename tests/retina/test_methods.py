@@ -34,7 +34,7 @@ def view_of(rgb):
 
 
 def test_shipped_models_are_small_credited_and_named_for_their_files():
-    models = {path.stem: load_model(path) for path in shipped_models()}
+    models = {path.stem: load_model(path) for path in shipped_models() if path.match("vessels/*/*")}
     assert {model.manifest.name for model in models.values()} == set(NAMES)
     for stem, model in models.items():
         assert model.label == stem

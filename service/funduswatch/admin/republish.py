@@ -22,6 +22,7 @@ from funduswatch.pipeline.document import (
     complete_folder,
     hash_document,
     model_hashes,
+    with_side,
 )
 from funduswatch.pipeline.metadata import Options, Refusal, Result
 from funduswatch.store import erasure, registry, results, transitions
@@ -121,13 +122,13 @@ class Republisher:
                 return None
         if any(fault_of(folder / n, run.outputs.get(n, "")) for n in destination.names_in(path)):
             return Outcome.IN_THE_WAY
-        metadata = result.metadata.model_dump(mode="json")
-        is_same = _findings(recorded, recorded) == _findings(metadata, recorded)
+        again = with_side(recorded | result.metadata.model_dump(mode="json"))
+        is_same = _findings(recorded, recorded) == _findings(again, recorded)
         with self._database.write() as connection:
             if is_same:
-                files, new_path = self._renew(connection, recorded, metadata, result), path
+                files, new_path = self._renew(connection, recorded, again, result), path
             else:
-                files, new_path = self._replace(connection, run, recorded | metadata, result)
+                files, new_path = self._replace(connection, run, again, result)
         try:
             destination.withdraw(path)
             destination.stage(REPUBLISHED, files)

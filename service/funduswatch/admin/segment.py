@@ -38,6 +38,7 @@ from funduswatch.pipeline.document import (
     model_hashes,
     readable,
     result_document,
+    with_side,
 )
 from funduswatch.pipeline.metadata import Options, Refusal, Result
 from funduswatch.pipeline.naming import PathRules
@@ -189,7 +190,7 @@ class Batch:
             utc_now(),
             attempts=attempts,
         )
-        document = result_document(metadata.model_dump(mode="json"), arrival)
+        document = with_side(result_document(metadata.model_dump(mode="json"), arrival))
         return self._folders.publish(source, outcome.files, document)
 
     def _await(self, job: _Running) -> tuple[Result | Refusal, list[dict[str, Any]]]:

@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,7 +16,10 @@ from funduswatch.cli.progress import ProgressReport
 from funduswatch.core.spreadsheet import as_text
 
 if TYPE_CHECKING:
+    from funduswatch.forest.model import Model
     from funduswatch.training.evaluation import Score
+    from funduswatch.training.landmarks.evaluation import LandmarkScore
+    from funduswatch.training.landmarks.examples import LandmarkExample
 
 _HEADINGS = ("Se", "Sp", "Acc", "Dice", "IoU", "MCC", "AUC", "clDice", "Thin", "Image")
 
@@ -48,30 +52,25 @@ def evaluate(
     """Score a model on the test rows of a manifest, or on folders of photographs and masks."""
     if roc and roc.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise typer.BadParameter("--roc must end in .png, .svg or .pdf.")
-    examples = data.list_examples("test", manifest, dataset, (images, masks, fields))
 
-    from funduswatch.retina.tasks import load_model
+    from funduswatch.retina.tasks import LANDMARKS, load_model, task_of
     from funduswatch.training import evaluation, pictures
 
-    loaded = load_model(model)
+    loaded, where = load_model(model), (manifest, dataset, (images, masks, fields))
+    if task_of(loaded).name == LANDMARKS:
+        if roc:
+            raise typer.BadParameter("--roc is for vessel models.")
+        _evaluate_landmarks(loaded, data.list_landmark_examples("test", *where), form, overlays)
+        return
+    examples = data.list_examples("test", *where)
     scores = evaluation.evaluate(loaded, examples, ProgressReport(), overlays)
     means = evaluation.means(scores)
-    if form is Format.JSON:
-        head = {"model": loaded.label, "model_sha256": loaded.sha256}
-        rows = {"means": list(map(_row, means)), "images": list(map(_row, scores))}
-        typer.echo(json.dumps(head | rows, indent=2))
-    elif form is Format.CSV:
-        _print_csv([_row(score) for score in (*scores, *means)])
-    else:
+    if form is Format.TABLE:
         typer.echo(f"{loaded.label}, threshold {loaded.manifest.threshold:.3f}")
         _print_tables(scores, means)
-    if seen := sorted({(s.dataset, s.image) for s in scores if s.images_in_training}):
-        names = ", ".join(printable(image) for _, image in seen)
-        typer.echo(
-            f"Warning: the model's training data holds {len(seen)} of these images, so their "
-            f"scores flatter it: {names}",
-            err=True,
-        )
+    else:
+        _print_rows(loaded, form, list(map(_row, scores)), list(map(_row, means)))
+    _warn_of_training_images(scores)
     if roc:
         curves = {
             f"{mean.dataset} (AUC {mean.figures['auc']:.3f})": mean.roc
@@ -83,6 +82,45 @@ def evaluate(
         pictures.write_roc(roc, title, evaluation.ROC_RATES, curves)
 
 
+def _evaluate_landmarks(
+    model: "Model", examples: "list[LandmarkExample]", form: Format, overlays: Path | None
+) -> None:
+    from funduswatch.training.landmarks.evaluation import FIGURES, evaluate_landmarks, summarise
+
+    scores = evaluate_landmarks(model, examples, ProgressReport(), overlays)
+    means = summarise(scores)
+    if form is Format.TABLE:
+        typer.echo(model.label)
+        for mean in means:
+            typer.secho(f"\n{printable(mean.dataset)}", bold=True)
+            rows = [
+                [*_cells(s.figures, FIGURES), s.image or f"mean of {s.images}; median error"]
+                for s in (*scores, mean)
+                if s.dataset == mean.dataset
+            ]
+            print_table(rows, ("Disc found", "Disc Dice", "Fovea found", "Fovea error", "Image"))
+    else:
+        images, summaries = (
+            [
+                {"dataset": s.dataset, "image": s.image or "mean"} | _numbers(s, FIGURES)
+                for s in part
+            ]
+            for part in (scores, means)
+        )
+        _print_rows(model, form, images, summaries)
+    _warn_of_training_images(scores)
+
+
+def _warn_of_training_images(scores: "Sequence[Score | LandmarkScore]") -> None:
+    if seen := sorted({(s.dataset, s.image or "") for s in scores if s.images_in_training}):
+        names = ", ".join(printable(image) for _, image in seen)
+        typer.echo(
+            f"Warning: the model's training data holds {len(seen)} of these images, so their "
+            f"scores flatter it: {names}",
+            err=True,
+        )
+
+
 def _row(score: "Score") -> dict[str, Any]:
     from funduswatch.training.evaluation import FIGURES
 
@@ -91,12 +129,28 @@ def _row(score: "Score") -> dict[str, Any]:
         "image": score.image or "mean",
         "rater": score.rater,
         "region": score.region,
-        "images": score.images,
-        "images_in_training": int(score.images_in_training),
-    } | {name: round(score.figures[name], 6) if name in score.figures else None for name in FIGURES}
+    } | _numbers(score, FIGURES)
 
 
-def _print_csv(rows: list[dict[str, Any]]) -> None:
+def _numbers(score: "Score | LandmarkScore", names: Sequence[str]) -> dict[str, Any]:
+    figures = {
+        name: round(score.figures[name], 6) if name in score.figures else None for name in names
+    }
+    return {"images": score.images, "images_in_training": int(score.images_in_training), **figures}
+
+
+def _cells(figures: Mapping[str, float], names: Sequence[str]) -> list[str]:
+    return [f"{figures[name]:.4f}" if name in figures else "-" for name in names]
+
+
+def _print_rows(
+    model: "Model", form: Format, images: list[dict[str, Any]], means: list[dict[str, Any]]
+) -> None:
+    if form is Format.JSON:
+        head = {"model": model.label, "model_sha256": model.sha256}
+        typer.echo(json.dumps(head | {"means": means, "images": images}, indent=2))
+        return
+    rows = [*images, *means]
     writer = csv.DictWriter(sys.stdout, list(rows[0]))
     writer.writeheader()
     for row in rows:
@@ -112,7 +166,7 @@ def _print_tables(scores: list["Score"], means: list["Score"]) -> None:
             typer.secho(f"\n{printable(dataset)}, {words}", bold=True)
             rows = [
                 [
-                    *(f"{s.figures[name]:.4f}" if name in s.figures else "-" for name in FIGURES),
+                    *_cells(s.figures, FIGURES),
                     (s.image or f"mean of {s.images}")
                     + ("" if s.rater == MODEL else ", second observer"),
                 ]

@@ -7,10 +7,11 @@ import typer
 
 if TYPE_CHECKING:
     from funduswatch.training.examples import Example, Split
+    from funduswatch.training.landmarks.examples import LandmarkExample
 
 ManifestOption = Annotated[
     Path | None,
-    typer.Option(metavar="CSV", help="A table with the columns split, image and vessels."),
+    typer.Option(metavar="CSV", help="A table with the columns split and image, and the labels."),
 ]
 DatasetOption = Annotated[
     list[str] | None,
@@ -20,7 +21,8 @@ ImagesOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Photographs, in place of a manifest.")
 ]
 MasksOption = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Vessel masks named like the photographs.")
+    Path | None,
+    typer.Option(metavar="DIR", help="Vessel or disc masks named like the photographs."),
 ]
 FieldsOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Field-of-view masks, if there are any.")
@@ -42,3 +44,18 @@ def list_examples(
     if images and masks and not manifest and not datasets:
         return pair_folders(images, masks, fields)
     raise typer.BadParameter("Give either --manifest (and --dataset), or --images and --masks.")
+
+
+def list_landmark_examples(
+    split: "Split",
+    manifest: Path | None,
+    datasets: list[str] | None,
+    folders: tuple[Path | None, Path | None, Path | None],
+) -> "list[LandmarkExample]":
+    """As `list_examples`, for discs and foveas. The masks in a folder are those of discs."""
+    from funduswatch.training.landmarks.examples import LandmarkExample, read_landmarks
+
+    if manifest and not any(folders):
+        return read_landmarks(manifest, split, datasets or ())
+    pairs = list_examples(split, manifest, datasets, folders)
+    return [LandmarkExample(pair.dataset, pair.image, disc=pair.vessels) for pair in pairs]

@@ -13,7 +13,9 @@ from funduswatch.core.errors import RefusedError
 
 def train(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write (.fwm).")],
-    method: Annotated[str, typer.Option(metavar="M", help="cascade, icf or gabor.")] = "cascade",
+    method: Annotated[
+        str, typer.Option(metavar="M", help="cascade, icf or gabor for vessels; or landmarks.")
+    ] = "cascade",
     manifest: data.ManifestOption = None,
     dataset: data.DatasetOption = None,
     images: data.ImagesOption = None,
@@ -40,7 +42,11 @@ def train(
     ] = None,
 ) -> None:
     """Fit a model on the train rows of a manifest, or on folders of photographs and masks."""
-    examples = data.list_examples("train", manifest, dataset, (images, masks, fields))
+    from funduswatch.retina.tasks import LANDMARKS
+
+    where = manifest, dataset, (images, masks, fields)
+    discs = data.list_landmark_examples("train", *where) if method == LANDMARKS else []
+    examples = [] if discs else data.list_examples("train", *where)
     if out.exists():
         raise RefusedError(f"{out} exists already. Choose another name, or remove it.")
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -49,6 +55,7 @@ def train(
 
     from funduswatch.training import trainer
     from funduswatch.training.examples import read_photographs
+    from funduswatch.training.landmarks.trainer import train_landmarks
 
     recipe = trainer.Recipe(
         method,
@@ -59,9 +66,12 @@ def train(
         credits=trainer.read_credits(credits) if credits else {},
         lesions={lesions[1]: read_photographs(*lesions)} if lesions else {},
     )
-    model = trainer.train(recipe, examples, ProgressReport())
+    if discs:
+        model = train_landmarks(recipe, discs, ProgressReport())
+    else:
+        model = trainer.train(recipe, examples, ProgressReport())
     out.write_bytes(model.data)
     typer.echo(
         f"Wrote {model.label} to {out}: {len(model.data) / 1e6:.1f} MB, fitted on "
-        f"{len(examples)} photographs, threshold {model.manifest.threshold:.3f}."
+        f"{len(discs or examples)} photographs, threshold {model.manifest.threshold:.3f}."
     )

@@ -16,6 +16,7 @@ from funduswatch.pipeline.document import (
     complete_folder,
     model_hashes,
     result_document,
+    with_side,
 )
 from funduswatch.pipeline.metadata import Options, Refusal, Result, ResultMetadata, cache_key
 from funduswatch.store import originals, results, transitions
@@ -115,7 +116,7 @@ class JobRunner:
             job.run_id,
             attempts,
         )
-        return result_document(metadata.model_dump(mode="json"), arrival)
+        return with_side(result_document(metadata.model_dump(mode="json"), arrival))
 
     def _refuse(self, job: ClaimedRun, refusal: Refusal) -> None:
         with self._database.write() as connection:

@@ -1,7 +1,8 @@
-"""Draw the vessels and a caption on the photograph."""
+"""Draw the vessels, the landmarks and a caption on the photograph."""
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
@@ -11,7 +12,9 @@ from funduswatch.forest.compiled import kernel
 # Cyan differs from a retina in lightness and on the blue-yellow axis as well as the red-green
 # one, so it stands out under each kind of colour blindness.
 VESSEL_COLOUR = (0, 229, 255)
+LANDMARK_COLOUR = (255, 255, 255)
 _OPACITY_PERCENT = 70
+_SUBPIXEL_BITS = 4
 _CAPTION_COLOUR = (48, 48, 48)
 _WARNING_COLOUR = (255, 214, 0)
 _LINES_PER_SIDE = 48
@@ -19,10 +22,16 @@ _MIN_TEXT_PX = 11
 
 
 def draw_overlay(
-    canvas: NDArray[np.uint8], mask: NDArray[np.bool_], caption: str, warnings: Sequence[str]
+    canvas: NDArray[np.uint8],
+    mask: NDArray[np.bool_],
+    caption: str,
+    warnings: Sequence[str],
+    outline_px: NDArray[np.float64] | None = None,
+    fovea_px: NDArray[np.float64] | None = None,
 ) -> None:
     """Draw on `canvas`, (H, W, 3), in place: the caption at the bottom, warnings at the top."""
     _tint(canvas, mask, np.array(VESSEL_COLOUR, np.uint8))
+    draw_landmarks(canvas, outline_px, fovea_px)
     text_px = max(_MIN_TEXT_PX, min(canvas.shape[:2]) // _LINES_PER_SIDE)
     label = _label(caption, text_px, ink=(255, 255, 255), paper=_CAPTION_COLOUR)
     # On the right, because cameras burn their time stamps into the left.
@@ -30,6 +39,27 @@ def draw_overlay(
     for line, warning in enumerate(warnings):
         label = _label(f"! {warning}", text_px * 5 // 4, ink=(0, 0, 0), paper=_WARNING_COLOUR)
         _paste(canvas, label, top=line * (len(label) + text_px // 4))
+
+
+def draw_landmarks(
+    canvas: NDArray[np.uint8],
+    outline_px: NDArray[np.float64] | None,
+    fovea_px: NDArray[np.float64] | None,
+    colour: tuple[int, int, int] = LANDMARK_COLOUR,
+) -> None:
+    """Draw the disc's (N, 2) outline, and a cross that leaves the fovea's (x, y) itself clear.
+
+    `canvas` is a C-contiguous (H, W, 3). The lines have a dark edge, to show on a pale disc too.
+    """
+    side = min(canvas.shape[:2])
+    lines = [] if outline_px is None else [np.concatenate([outline_px, outline_px[:1]])]
+    if fovea_px is not None:
+        ends = side * np.array([[0.012], [0.035]])
+        lines += [fovea_px + ends * arm for arm in ((1, 0), (-1, 0), (0, 1), (0, -1))]
+    corners = [np.rint(line * 2**_SUBPIXEL_BITS).astype(np.int32) for line in lines]
+    width = max(1, round(side / 500))
+    for ink, thickness in ((_CAPTION_COLOUR, 2 * width), (colour, width)):
+        cv2.polylines(canvas, corners, False, ink, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
 
 
 @kernel

@@ -136,6 +136,12 @@ else:
     Measurements.__module__ = __name__
 
 
+def unmeasured(field_diameter_px: float, scale: Scale | None) -> Measurements:
+    """For a picture too poor to measure: every measurement of the eye is None."""
+    values: dict[str, float | None] = dict.fromkeys(each.name for each in CATALOGUE)
+    return in_all_units(values | {"field_diameter": field_diameter_px}, scale)
+
+
 def in_all_units(values: Mapping[str, float | None], scale: Scale | None) -> Measurements:
     """`values` has every measurement by its name, and no other, with lengths in pixels."""
     if unknown := values.keys() - {each.name for each in CATALOGUE}:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+from funduswatch.measures.flags import check_side
 from funduswatch.pipeline.naming import Identity
 
 RESULT_FILE = "result.json"
@@ -60,6 +61,17 @@ def result_document(metadata: Mapping[str, Any], arrival: Arrival) -> Document:
         }
     )
     return document
+
+
+def with_side(document: Document) -> Document:
+    """Let the side in the picture fill the eye, or flag it if another is stated.
+
+    The worker cannot do this, because it knows no path and its result serves every arrival.
+    """
+    seen = document.get("anatomy", {}).get("eye")
+    identity = identity_of(document).with_picture(seen)
+    flags = [flag.value for flag in check_side(document["quality"]["flags"], identity.eye, seen)]
+    return document | asdict(identity) | {"quality": document["quality"] | {"flags": flags}}
 
 
 def identity_of(document: Document) -> Identity:

@@ -1,24 +1,25 @@
 """`funduswatch.segment` and `funduswatch.analyse`: the pipeline, yielding arrays."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.core.errors import ImageRefusedError, ModelError
+from funduswatch.core.errors import ImageRefusedError
 from funduswatch.forest.model import Model, ModelSet
 from funduswatch.imaging.decode import Picture, decode_image, picture_from_array
 from funduswatch.imaging.dicom.metadata import Eye
 from funduswatch.imaging.limits import read_file
 from funduswatch.measures.catalogue import Measurements
-from funduswatch.measures.flags import Quality
+from funduswatch.measures.flags import Quality, check_side
 from funduswatch.pipeline.metadata import Options, Refusal
-from funduswatch.pipeline.naming import PathRules
+from funduswatch.pipeline.naming import IdentitySource, PathRules
 from funduswatch.pipeline.steps import Pipeline
-from funduswatch.retina.tasks import VESSELS, ModelSpec, load_model, load_models, task_of
+from funduswatch.retina.landmarks.values import Landmarks
+from funduswatch.retina.tasks import LANDMARKS, VESSELS, ModelSpec, load_models, load_vessel_model
 from funduswatch.retina.vessels.segmentation import Segmentation
 
 ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | NDArray[Any]
@@ -26,13 +27,15 @@ ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | NDArray[
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
-    """A segmentation with its quality and measurements."""
+    """A segmentation with its landmarks, quality and measurements."""
 
     segmentation: Segmentation = field(repr=False)
     quality: Quality
     measurements: Measurements
     eye: Eye | None
     patient_id: str | None = field(repr=False)
+    anatomy: Landmarks
+    eye_source: IdentitySource | None
 
     @property
     def mask(self) -> NDArray[np.bool_]:
@@ -60,18 +63,15 @@ def segment(source: ImageSource, model: ModelSpec = None) -> Segmentation:
 
     Raises `ImageRefusedError`, with a `reason`, for what is no whole fundus photograph.
     """
-    if task_of(chosen := load_model(model)).name != VESSELS:
-        raise ModelError(f"{chosen.label} is no vessel model.")
-    found: Segmentation = Pipeline(_load(source), ModelSet((chosen,)), Options()).predictions[
-        VESSELS
-    ]
+    models = ModelSet((load_vessel_model(model),))
+    found: Segmentation = Pipeline(_load(source), models, Options()).predictions[VESSELS]
     return found
 
 
 def analyse(
     source: ImageSource, model: ModelSpec = None, *, micrometres_per_pixel: float | None = None
 ) -> Analysis:
-    """As `segment`, and also judge the photograph's quality and measure its vessels.
+    """As `segment`, and also find the disc, fovea and side, judge the quality and measure.
 
     `micrometres_per_pixel` serves where no DICOM header gives a plausible scale.
     """
@@ -80,9 +80,18 @@ def analyse(
     scales = {f"{width}x{height}": micrometres_per_pixel} if micrometres_per_pixel else {}
     pipeline = Pipeline(picture, load_models(model), Options(micrometres_per_pixel=scales))
     name = Path(source).name if isinstance(source, str | os.PathLike) else ""
-    identity = PathRules().identify(name, picture.dicom)
-    vessels, found = pipeline.predictions[VESSELS], pipeline.findings
-    return Analysis(vessels, found.quality, found.measurements, identity.eye, identity.patient_id)
+    found, anatomy = pipeline.findings, pipeline.predictions[LANDMARKS]
+    identity = PathRules().identify(name, picture.dicom).with_picture(anatomy.eye)
+    flags = check_side(found.quality.flags, identity.eye, anatomy.eye)
+    return Analysis(
+        pipeline.predictions[VESSELS],
+        replace(found.quality, flags=flags),
+        found.measurements,
+        identity.eye,
+        identity.patient_id,
+        anatomy,
+        identity.eye_source,
+    )
 
 
 def _load(source: ImageSource) -> Picture:

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Literal, Self
@@ -14,7 +14,7 @@ from funduswatch.pipeline.metadata import Refusal
 if TYPE_CHECKING:
     from funduswatch.core.settings import Settings
 
-IdentitySource = Literal["dicom", "path"]
+IdentitySource = Literal["dicom", "path", "picture"]
 
 _IMAGE_SUFFIX = re.compile(
     r"\.(jpe?g|jpe|jfif|mpo|png|p[pgn]m|tiff?|bmp|dcm|dicom|jp2|j2k|gif|webp)$", re.IGNORECASE
@@ -56,6 +56,12 @@ class Identity:
     patient_id_source: IdentitySource | None = None
     eye: Eye | None = None
     eye_source: IdentitySource | None = None
+
+    def with_picture(self, seen: Eye | None) -> Self:
+        """The same, with the side that the picture shows if no other is stated."""
+        if self.eye and self.eye_source != "picture":
+            return self
+        return replace(self, eye=seen, eye_source="picture" if seen else None)
 
 
 @dataclass(frozen=True)

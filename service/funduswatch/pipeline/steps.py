@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,14 +15,15 @@ from funduswatch.imaging.colour import looks_grey
 from funduswatch.imaging.decode import Picture
 from funduswatch.imaging.encode import encode_jpeg, encode_png
 from funduswatch.imaging.overlay import draw_overlay
-from funduswatch.measures.catalogue import Measurements
-from funduswatch.measures.flags import Quality
+from funduswatch.measures.catalogue import Measurements, unmeasured
+from funduswatch.measures.flags import Quality, check_side
 from funduswatch.measures.graph import VesselGraph
-from funduswatch.measures.quality import assess_quality
+from funduswatch.measures.quality import Region, assess_quality, is_measurable
 from funduswatch.measures.vessels import choose_scale, measure_vessels
 from funduswatch.pipeline.fundus import find_fundus
 from funduswatch.pipeline.metadata import Options
-from funduswatch.retina.tasks import TASKS, VESSELS, task_of
+from funduswatch.retina.landmarks.values import Landmarks
+from funduswatch.retina.tasks import LANDMARKS, TASKS, VESSELS, task_of
 from funduswatch.retina.vessels.task import graph_of
 
 
@@ -33,6 +34,7 @@ class Findings:
     graph: VesselGraph
     measurements: Measurements
     quality: Quality
+    notes: tuple[str, ...] = ()
 
 
 class Pipeline:
@@ -69,6 +71,11 @@ class Pipeline:
                     found[task.name] = task.code.predict(self.picture.rgb, self.field, model, found)
         return found
 
+    @property
+    def landmarks(self) -> Landmarks:
+        """The disc, fovea and side. Without a model or a mask for them, none is in view."""
+        return self.predictions.get(LANDMARKS) or Landmarks(self.field)
+
     @cached_property
     def findings(self) -> Findings:
         """Measure: the vessel graph, the measurements, and the photograph's quality."""
@@ -84,11 +91,20 @@ class Pipeline:
             measurements = measure_vessels(graph, scale)
         with timed(self.timings_ms, "quality"):
             is_unclear = looks_grey(rgb) and not (dicom and dicom.is_red_free)
-            centre_px = self.field.centre_px
             quality = assess_quality(
-                rgb, vessels.fov, centre_px, measurements, is_grey_of_unknown_kind=is_unclear
+                rgb,
+                vessels.fov,
+                self.field.centre_px,
+                measurements,
+                *_regions(self.landmarks),
+                is_grey_of_unknown_kind=is_unclear,
             )
-        return Findings(graph, measurements, quality)
+        flags = check_side(quality.flags, dicom.eye if dicom else None, self.landmarks.eye)
+        quality = replace(quality, flags=flags)
+        if is_measurable(quality):
+            return Findings(graph, measurements, quality)
+        note = "No measurements: too few vessels can be made out in this picture."
+        return Findings(graph, unmeasured(self.field.diameter_px, scale), quality, (note,))
 
     def describe(self) -> dict[str, Any]:
         """What the tasks add to `result.json`."""
@@ -106,9 +122,10 @@ class Pipeline:
                 for name, plane in task.code.planes(self.predictions[task.name]).items()
             }
             rgb, model = self.picture.rgb, self.models.get(VESSELS)
-            canvas = rgb if rgb.flags.writeable else rgb.copy()
+            canvas = rgb if rgb.flags.writeable and rgb.flags.c_contiguous else rgb.copy()
             caption = f"funduswatch {model.label if model else 'given mask'}"
-            draw_overlay(canvas, self.predictions[VESSELS].mask, caption, warnings)
+            mask = self.predictions[VESSELS].mask
+            draw_overlay(canvas, mask, caption, warnings, *self.landmarks.drawing)
             return files | {"overlay.jpg": encode_jpeg(canvas)}
 
     def render_dicom(self, overlay_jpeg: bytes, origin: str) -> tuple[dict[str, bytes], list[str]]:
@@ -127,7 +144,26 @@ class Pipeline:
             derivation = output.Derivation(BUILD, manifest.name, manifest.version, origin)
             flags = [(flag.value, flag.label) for flag in findings.quality.flags]
             mask, values = self.predictions[VESSELS].mask, asdict(findings.measurements)
-            return output.derive_objects(header, derivation, mask, overlay_jpeg, values, flags), []
+            disc = None
+            if self.landmarks.disc_mask is not None:
+                about = self.models.get(LANDMARKS)
+                made_by = (about.manifest.name, about.manifest.version) if about else ("mask", "0")
+                disc = output.Segment(self.landmarks.disc_mask, *made_by)
+            files = output.derive_objects(
+                header, derivation, mask, overlay_jpeg, values, flags, disc
+            )
+            return files, []
+
+
+def _regions(found: Landmarks) -> tuple[Region | None, Region | None]:
+    """The disc, and the macula unless the photograph was aimed at the disc."""
+    disc, macula, size_px = found.disc, found.macula, found.disc_diameter_px
+    return (
+        Region(disc.x_px, disc.y_px, size_px / 2) if disc else None,
+        Region(macula.x_px, macula.y_px, size_px)
+        if macula and found.centred_on != "disc"
+        else None,
+    )
 
 
 @contextmanager

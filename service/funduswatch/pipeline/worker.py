@@ -61,7 +61,7 @@ def process_image(data: bytes, models: ModelSet, options: Options) -> Result | R
         measurements=pipeline.findings.measurements,
         outputs={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
         timings_ms=timings_ms | pipeline.timings_ms,
-        notes=notes,
+        notes=[*pipeline.findings.notes, *notes],
         **pipeline.describe(),
     )
     return Result(files, metadata)

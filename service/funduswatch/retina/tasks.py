@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from funduswatch.retina.field import Field
 
 VESSELS = "vessels"
+LANDMARKS = "landmarks"
 ModelSpec = str | Path | Model | None
 
 
@@ -62,7 +63,10 @@ class Task:
 
 
 # In the order in which they run.
-TASKS = [Task(VESSELS, "funduswatch.retina.vessels", ("cascade", "icf", "gabor"))]
+TASKS = [
+    Task(VESSELS, "funduswatch.retina.vessels", ("cascade", "icf", "gabor")),
+    Task(LANDMARKS, "funduswatch.retina.landmarks", ("landmarks",)),
+]
 
 
 def task_of(model: Model) -> Task:
@@ -91,6 +95,13 @@ def load_model(spec: ModelSpec = None) -> Model:
         spec if isinstance(spec, Model) else _open(TASKS[0].methods[0] if spec is None else spec)
     )
     task_of(model).code.prepare(model)
+    return model
+
+
+def load_vessel_model(spec: ModelSpec = None) -> Model:
+    """As `load_model`, but raise `ModelError` for a model of another task."""
+    if task_of(model := load_model(spec)).name != VESSELS:
+        raise ModelError(f"{model.label} is no vessel model.")
     return model
 
 

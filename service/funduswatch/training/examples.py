@@ -43,11 +43,33 @@ class Example:
 
 def read_manifest(path: Path, split: Split, datasets: Sequence[str] = ()) -> list[Example]:
     """Return a manifest's rows of one split, from the named data sets or else from all."""
-    examples, problems = [], []
+    rows, problems = select_rows(path, split, datasets, ("split", "image", "vessels"))
+    examples = []
+    for line, dataset, row in rows:
+        image, vessels, second, fov = (file_in(path, row.get(column)) for column in _FILES)
+        if image and vessels:
+            examples.append(Example(dataset, image, vessels, second, fov))
+        else:
+            problems.append(f"{path}, line {line}: image and vessels must both name a file.")
+    if problems or not examples:
+        raise ExampleError(*problems or [f"{path} has no {split} rows."])
+    return examples
+
+
+def file_in(manifest: Path, cell: str | None) -> Path | None:
+    """Return the file that a cell of a manifest names, if it is filled."""
+    return manifest.parent / cell.replace("\\", "/") if cell else None
+
+
+def select_rows(
+    path: Path, split: Split, datasets: Sequence[str], needed: Sequence[str]
+) -> tuple[list[tuple[int, str, dict[str, str]]], list[str]]:
+    """Return the line, data set and cells of each wanted row, and what is wrong with the table."""
+    chosen, problems = [], []
     listings: Counter[str] = Counter()
     spellings: dict[str, str] = {}
     wanted = {name.casefold() for name in datasets}
-    rows = list(_rows(path, ("split", "image", "vessels")))
+    rows = list(_rows(path, needed))
     named = any(row.get("dataset") for _, row in rows)
     for line, row in rows:
         dataset = spellings.setdefault(row.get("dataset", "").casefold(), row.get("dataset", ""))
@@ -60,20 +82,11 @@ def read_manifest(path: Path, split: Split, datasets: Sequence[str] = ()) -> lis
         if row["split"].casefold() not in _SPLITS:
             problems.append(f"{path}, line {line}: split is {row['split']!r}, not train or test.")
         elif row["split"].casefold() == split:
-            image, vessels, second, fov = (
-                path.parent / row[column].replace("\\", "/") if row.get(column) else None
-                for column in _FILES
-            )
-            if image and vessels:
-                examples.append(Example(dataset, image, vessels, second, fov))
-            else:
-                problems.append(f"{path}, line {line}: image and vessels must both name a file.")
-    found = {example.dataset.casefold() for example in examples}
+            chosen.append((line, dataset, row))
+    found = {dataset.casefold() for _, dataset, _ in chosen}
     problems += [f"{path} has no {split} rows of {name!r}." for name in sorted(wanted - found)]
     problems += [f"{path} lists {name} twice." for name, n in listings.items() if name and n > 1]
-    if problems or not examples:
-        raise ExampleError(*problems or [f"{path} has no {split} rows."])
-    return examples
+    return chosen, problems
 
 
 def read_photographs(path: Path, dataset: str) -> list[Path]:

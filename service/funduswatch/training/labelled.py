@@ -20,6 +20,7 @@ from funduswatch.training.examples import Example, ExampleError
 from funduswatch.training.progress import Progress
 
 _Decoded = TypeVar("_Decoded")
+_Example = TypeVar("_Example")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,20 +49,25 @@ def load_photograph(path: Path) -> tuple[NDArray[np.uint8], Field]:
     return rgb, field
 
 
+def load_mask(path: Path, image: Path, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    """Return the (H, W) mask of the photograph `image` of `shape`, or raise `ExampleError`."""
+    marked = _read(path, decode_mask)
+    if marked.shape != shape[:2]:
+        raise ExampleError(
+            f"{path} is {marked.shape[1]} x {marked.shape[0]} pixels, but its photograph "
+            f"{image.name} is {shape[1]} x {shape[0]}."
+        )
+    if not marked.any():
+        raise ExampleError(f"{path} is blank.")
+    return marked
+
+
 def load(example: Example) -> Labelled:
     """Read an example's files, or raise `ExampleError` naming the one at fault."""
     rgb, field = load_photograph(example.image)
 
     def mask(path: Path) -> NDArray[np.bool_]:
-        marked = _read(path, decode_mask)
-        if marked.shape != rgb.shape[:2]:
-            raise ExampleError(
-                f"{path} is {marked.shape[1]} x {marked.shape[0]} pixels, but its photograph "
-                f"{example.image.name} is {rgb.shape[1]} x {rgb.shape[0]}."
-            )
-        if not marked.any():
-            raise ExampleError(f"{path} is blank.")
-        return marked
+        return load_mask(path, example.image, rgb.shape)
 
     region = mask(example.fov) if example.fov else field.mask
     if np.count_nonzero(region & field.mask) < 0.2 * np.count_nonzero(region):
@@ -87,15 +93,22 @@ def trimmed(vessels: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
 def check(examples: Sequence[Example], progress: Progress) -> list[str]:
     """Return each photograph's pixel hash, or raise one error that names every faulty file."""
-    hashes, problems = [], []
+    return check_each(lambda example: pixel_sha256(load(example).rgb), examples, progress)
+
+
+def check_each(
+    read: Callable[[_Example], _Decoded], examples: Sequence[_Example], progress: Progress
+) -> list[_Decoded]:
+    """Return what `read` makes of each example, or raise one error that names every faulty file."""
+    values, problems = [], []
     for example in progress(examples, "Checking files"):
         try:
-            hashes.append(pixel_sha256(load(example).rgb))
+            values.append(read(example))
         except ExampleError as error:
             problems.append(str(error))
     if problems:
         raise ExampleError(*problems)
-    return hashes
+    return values
 
 
 def _read(path: Path, decode: Callable[[bytes], _Decoded]) -> _Decoded:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
@@ -21,6 +21,7 @@ from funduswatch.forest.model import (
     read_model,
     write_model,
 )
+from funduswatch.retina.tasks import TASKS
 from funduswatch.retina.vessels.cascade.method import CascadeParameters
 from funduswatch.retina.vessels.methods import METHODS
 from funduswatch.retina.vessels.segmentation import segment_pixels
@@ -33,6 +34,7 @@ from funduswatch.training.metrics import Counts
 from funduswatch.training.progress import Progress, part_of, silent
 
 _LIBRARIES = ("funduswatch", "scikit-learn", "numpy", "opencv-python-headless")
+_Parameters = TypeVar("_Parameters", bound=Record)
 
 
 class Credit(Record):
@@ -72,15 +74,9 @@ def train(recipe: Recipe, examples: Sequence[Example], progress: Progress = sile
     """Fit a model. The same recipe, examples and libraries give the same bytes."""
     method = METHODS.get(recipe.method)
     if method is None:
-        raise RefusedError(f"There is no method {recipe.method!r}. Choose {', '.join(METHODS)}.")
-    try:
-        parameters = method.parameter_type.model_validate(recipe.parameters)
-    except ValidationError as error:
-        known = ", ".join(method.parameter_type.model_fields)
-        raise RefusedError(f"{first_fault(error)}. {recipe.method} has {known}.") from error
-    draft = _draft(recipe, parameters)
-    if recipe.lesions and not isinstance(parameters, CascadeParameters):
-        raise RefusedError(f"Only cascade can use photographs of lesions, and not {recipe.method}.")
+        known = ", ".join(name for task in TASKS for name in task.methods)
+        raise RefusedError(f"There is no method {recipe.method!r}. Choose {known}.")
+    parameters, draft = draft_manifest(recipe, method.parameter_type)
     hashes = check(examples, part_of(progress, 0.01))
     used = [(example.dataset, sha256) for example, sha256 in zip(examples, hashes, strict=True)]
     donors = [(name, path) for name, paths in recipe.lesions.items() for path in paths]
@@ -95,7 +91,7 @@ def train(recipe: Recipe, examples: Sequence[Example], progress: Progress = sile
         arrays = fit_cascade(parameters, examples, patches, recipe.seed, fitting)
     else:
         arrays = random_forest.fit(method, parameters, examples, recipe.seed, fitting)
-    manifest = draft.model_copy(update={"training_data": _training_sets(recipe, used)})
+    manifest = draft.model_copy(update={"training_data": training_sets(recipe, used)})
     return calibrate(manifest, arrays, examples, part_of(progress, 0.02))
 
 
@@ -125,9 +121,17 @@ def calibrate(
     return read_model(write_model(manifest.model_copy(update=chosen), arrays))
 
 
-def _draft(recipe: Recipe, parameters: Record) -> Manifest:
+def draft_manifest(recipe: Recipe, kind: type[_Parameters]) -> tuple[_Parameters, Manifest]:
+    """Return a recipe's parameters and the start of its manifest, or raise `RefusedError`."""
     try:
-        return Manifest(
+        parameters = kind.model_validate(recipe.parameters)
+    except ValidationError as error:
+        known = ", ".join(kind.model_fields)
+        raise RefusedError(f"{first_fault(error)}. {recipe.method} has {known}.") from error
+    if recipe.lesions and not isinstance(parameters, CascadeParameters):
+        raise RefusedError(f"Only cascade can use photographs of lesions, and not {recipe.method}.")
+    try:
+        return parameters, Manifest(
             name=recipe.name,
             version=recipe.version,
             method=recipe.method,
@@ -143,7 +147,8 @@ def _draft(recipe: Recipe, parameters: Record) -> Manifest:
         ) from error
 
 
-def _training_sets(recipe: Recipe, used: Sequence[tuple[str, str]]) -> tuple[TrainingSet, ...]:
+def training_sets(recipe: Recipe, used: Sequence[tuple[str, str]]) -> tuple[TrainingSet, ...]:
+    """Return what a model records of the photographs `used`: pairs of data set and pixel hash."""
     by_dataset: dict[str, list[str]] = {}
     for dataset, sha256 in used:
         by_dataset.setdefault(dataset, []).append(sha256)

@@ -27,7 +27,7 @@ from funduswatch.imaging.dicom.kinds import OUR_MANUFACTURER
 from funduswatch.imaging.dicom.metadata import DicomMetadata, metadata_of, pixel_spacing_mm
 from funduswatch.imaging.dicom.stand_in import REFERENCE_UIDS, copy_identity, stand_in
 from funduswatch.imaging.encode import encode_jpeg
-from funduswatch.imaging.overlay import VESSEL_COLOUR
+from funduswatch.imaging.overlay import LANDMARK_COLOUR, VESSEL_COLOUR
 from funduswatch.measures.catalogue import OUR_SCHEME
 
 # Its messages quote patients' names.
@@ -37,6 +37,8 @@ _UID_NAMESPACE = uuid.UUID("5b0f0c52-3c0e-4a56-9f1d-6f3a0e7c2d41")
 # Wider than the standard, which real devices break with letters and with length.
 _UID = re.compile(r"[0-9A-Za-z._-]{1,128}")
 _TISSUE = Code("85756007", "SCT", "Tissue")
+_ANATOMICAL_STRUCTURE = Code("91723000", "SCT", "Anatomical Structure")
+_OPTIC_DISC = Code("81016008", "SCT", "Optic nerve head")
 _ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
 _SOURCE_IMAGE = Code("121322", "DCM", "Source image for image processing operation")
 # Well above a camera's own, so that archives list our series last.
@@ -58,6 +60,15 @@ class Derivation:
         return _uid(f"{self.fingerprint} {role}")
 
 
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """An (H, W) mask, and the model that made it."""
+
+    mask: NDArray[np.bool_]
+    model_name: str
+    model_version: str
+
+
 def missing_references(header: Dataset) -> list[str]:
     """The UIDs that are absent or garbled, without which nothing can join the source's study."""
     return [
@@ -72,6 +83,7 @@ def derive_objects(
     overlay_jpeg: bytes,
     measurements: Mapping[str, float | None],
     flags: Sequence[tuple[str, str]],
+    disc: Segment | None = None,
 ) -> dict[str, bytes]:
     """The three files by name, on the source's own rows and columns.
 
@@ -80,15 +92,22 @@ def derive_objects(
     """
     with warnings.catch_warnings(action="ignore"):
         facts, source = metadata_of(header), stand_in(header)
+        segments = [Segment(mask, derivation.model_name, derivation.model_version)]
+        segments += [disc] if disc else []
         if mask.shape != (source.Rows, source.Columns):
-            mask, overlay_jpeg = _on_stored_grid(mask, overlay_jpeg, (source.Columns, source.Rows))
-        content = hashlib.sha256(np.packbits(mask).tobytes())
+            size = source.Columns, source.Rows
+            overlay_jpeg = encode_jpeg(_on_stored_grid(simplejpeg.decode_jpeg(overlay_jpeg), size))
+            segments = [
+                replace(each, mask=_on_stored_grid(each.mask * np.uint8(255), size) > 127)
+                for each in segments
+            ]
+        content = hashlib.sha256(b"".join(np.packbits(each.mask).tobytes() for each in segments))
         content.update(overlay_jpeg)
         content.update(repr((sorted(measurements.items()), list(flags))).encode())
         fingerprint = f"{derivation.fingerprint} {content.hexdigest()}"
         derivation = replace(derivation, fingerprint=fingerprint)
         objects = {
-            "segmentation.dcm": _segmentation(source, facts, derivation, mask),
+            "segmentation.dcm": _segmentation(source, facts, derivation, segments),
             "overlay.dcm": _secondary_capture(source, derivation, overlay_jpeg),
             "report.dcm": _report(source, facts, derivation, measurements, flags),
         }
@@ -106,15 +125,9 @@ def derive_objects(
         return {name: _finish(derived, header, facts) for name, derived in objects.items()}
 
 
-def _on_stored_grid(
-    mask: NDArray[np.bool_], overlay_jpeg: bytes, size: tuple[int, int]
-) -> tuple[NDArray[np.bool_], bytes]:
+def _on_stored_grid(pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[np.uint8]:
     """Undo the stretch that made the pixels square. `size` is the stored width and height."""
-    coverage, overlay = (
-        np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), np.uint8)
-        for pixels in (mask * np.uint8(255), simplejpeg.decode_jpeg(overlay_jpeg))
-    )
-    return coverage > 127, encode_jpeg(overlay)
+    return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), np.uint8)
 
 
 def _describe_pixels(
@@ -150,32 +163,41 @@ def _series(derivation: Derivation, position: int, description: str) -> dict[str
 
 
 def _segmentation(
-    source: Dataset, facts: DicomMetadata, derivation: Derivation, mask: NDArray[np.bool_]
+    source: Dataset, facts: DicomMetadata, derivation: Derivation, segments: Sequence[Segment]
 ) -> Dataset:
-    vessels = hd.seg.SegmentDescription(
-        segment_number=1,
-        segment_label="Retinal vessels",
-        segmented_property_category=_TISSUE,
-        segmented_property_type=report.BLOOD_VESSEL,
-        algorithm_type=hd.seg.SegmentAlgorithmTypeValues.AUTOMATIC,
-        algorithm_identification=hd.AlgorithmIdentificationSequence(
-            f"funduswatch {derivation.model_name}"[:64],
-            _ARTIFICIAL_INTELLIGENCE,
-            derivation.model_version,
-        ),
-        tracking_uid=derivation.uid("tracking"),
-        tracking_id="Retinal vessels",
-        anatomic_regions=[report.RETINA],
-        display_color=hd.color.CIELabColor.from_rgb(*VESSEL_COLOUR),
+    """The vessels are segment 1, and the disc, if there is one, is segment 2."""
+    kinds = (
+        ("Retinal vessels", _TISSUE, report.BLOOD_VESSEL, VESSEL_COLOUR, "tracking"),
+        ("Optic disc", _ANATOMICAL_STRUCTURE, _OPTIC_DISC, LANDMARK_COLOUR, "disc tracking"),
     )
-    if facts.eye:
-        side = hd.sr.CodedConcept.from_code(report.SIDES[facts.eye])
-        vessels.AnatomicRegionSequence[0].AnatomicRegionModifierSequence = [side]
+    descriptions = []
+    for number, segment in enumerate(segments, start=1):
+        label, category, kind, colour, role = kinds[number - 1]
+        description = hd.seg.SegmentDescription(
+            segment_number=number,
+            segment_label=label,
+            segmented_property_category=category,
+            segmented_property_type=kind,
+            algorithm_type=hd.seg.SegmentAlgorithmTypeValues.AUTOMATIC,
+            algorithm_identification=hd.AlgorithmIdentificationSequence(
+                f"funduswatch {segment.model_name}"[:64],
+                _ARTIFICIAL_INTELLIGENCE,
+                segment.model_version,
+            ),
+            tracking_uid=derivation.uid(role),
+            tracking_id=label,
+            anatomic_regions=[report.RETINA],
+            display_color=hd.color.CIELabColor.from_rgb(*colour),
+        )
+        if facts.eye:
+            side = hd.sr.CodedConcept.from_code(report.SIDES[facts.eye])
+            description.AnatomicRegionSequence[0].AnatomicRegionModifierSequence = [side]
+        descriptions.append(description)
     return hd.seg.Segmentation(
         [source],
-        mask[np.newaxis],
+        np.moveaxis(np.stack([segment.mask for segment in segments]), 0, -1)[np.newaxis],
         hd.seg.SegmentationTypeValues.BINARY,
-        [vessels],
+        descriptions,
         content_label="VESSELS",
         omit_empty_frames=False,
         **_series(derivation, 0, "Retinal vessel segmentation"),
@@ -202,7 +224,7 @@ def _secondary_capture(source: Dataset, derivation: Derivation, jpeg: bytes) -> 
     capture.LossyImageCompression = "01"
     capture.LossyImageCompressionMethod = "ISO_10918_1"
     capture.LossyImageCompressionRatio = round(3 * source.Rows * source.Columns / len(jpeg), 1)
-    capture.DerivationDescription = "The photograph, with the vessels that were found tinted"
+    capture.DerivationDescription = "The photograph, with the vessels and landmarks that were found"
     reference = Dataset()
     reference.ReferencedSOPClassUID = source.SOPClassUID
     reference.ReferencedSOPInstanceUID = source.SOPInstanceUID

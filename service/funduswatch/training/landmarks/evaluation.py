@@ -1,0 +1,106 @@
+"""Score a landmarks model against labelled discs and foveas."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from funduswatch.forest.model import Model
+from funduswatch.imaging.encode import encode_jpeg
+from funduswatch.imaging.overlay import draw_landmarks
+from funduswatch.retina.landmarks.model import find_landmarks
+from funduswatch.retina.landmarks.values import Disc, Landmarks, Place
+from funduswatch.retina.tasks import load_model
+from funduswatch.retina.vessels.segmentation import segment_pixels
+from funduswatch.training.labelled import check_each, pixel_sha256
+from funduswatch.training.landmarks.examples import (
+    LabelledLandmarks,
+    LandmarkExample,
+    load_landmarks,
+)
+from funduswatch.training.progress import Progress, part_of, silent
+
+FIGURES = ("disc_found", "disc_dice", "fovea_found", "fovea_error")
+"""docs/landmarks.md defines them. A photograph has those that its labels allow."""
+
+_FOUND_DISCS = 0.5
+_MISSED_DISCS = 3.0
+"""The error of a landmark that is null, and the most that any counts for."""
+_LABEL_COLOUR = (0, 229, 255)
+
+
+@dataclass(frozen=True)
+class LandmarkScore:
+    """The figures of one photograph or, where `image` is None, of a data set."""
+
+    dataset: str
+    image: str | None
+    figures: dict[str, float]
+    images: int = 1
+    images_in_training: int = 0
+
+
+def evaluate_landmarks(
+    model: Model,
+    examples: Sequence[LandmarkExample],
+    progress: Progress = silent,
+    overlays: Path | None = None,
+) -> list[LandmarkScore]:
+    """Score each photograph, on the default model's vessels, and perhaps draw it in `overlays`."""
+    checking = part_of(progress, 0.2)
+    hashes = check_each(lambda each: pixel_sha256(load_landmarks(each).rgb), examples, checking)
+    seen = {sha256 for data in model.manifest.training_data for sha256 in data.image_sha256}
+    scores = []
+    for number, example in enumerate(progress(examples, "Scoring", 0.8)):
+        labelled = load_landmarks(example)
+        vessels = segment_pixels(labelled.rgb, labelled.field, load_model())
+        found = find_landmarks(labelled.rgb, labelled.field, vessels, model)
+        figures, in_training = compare(found, labelled), int(hashes[number] in seen)
+        scores.append(LandmarkScore(example.dataset, example.image.name, figures, 1, in_training))
+        if overlays:
+            _draw(overlays / f"{number + 1:03}_{example.image.stem}.jpg", found, labelled)
+    return scores
+
+
+def compare(found: Landmarks, labelled: LabelledLandmarks) -> dict[str, float]:
+    """Return those of `FIGURES` that the labels allow."""
+
+    def error(ours: Disc | Place | None, x: float, y: float) -> float:
+        if ours is None:
+            return _MISSED_DISCS
+        away_px = float(np.hypot(ours.x_px - x, ours.y_px - y))
+        return min(away_px / labelled.disc.diameter_px, _MISSED_DISCS)
+
+    disc_error = error(found.disc, labelled.disc.x_px, labelled.disc.y_px)
+    figures = {"disc_found": float(disc_error <= _FOUND_DISCS)}
+    if (true := labelled.disc_mask) is not None:
+        ours = np.zeros_like(true) if found.disc_mask is None else found.disc_mask
+        figures["disc_dice"] = float(2 * (ours & true).sum() / (ours.sum() + true.sum()))
+    if labelled.fovea_px is not None:
+        figures["fovea_error"] = error(found.fovea, *labelled.fovea_px)
+        figures["fovea_found"] = float(figures["fovea_error"] <= _FOUND_DISCS)
+    return figures
+
+
+def summarise(scores: Sequence[LandmarkScore]) -> list[LandmarkScore]:
+    """Return each data set's mean figures, but for the fovea's error its median."""
+    summaries = []
+    for dataset in dict.fromkeys(score.dataset for score in scores):
+        own = [score for score in scores if score.dataset == dataset]
+        figures = {
+            name: float(np.median(values) if name == "fovea_error" else np.mean(values))
+            for name in FIGURES
+            if (values := [score.figures[name] for score in own if name in score.figures])
+        }
+        in_training = sum(score.images_in_training for score in own)
+        summaries.append(LandmarkScore(dataset, None, figures, len(own), in_training))
+    return summaries
+
+
+def _draw(path: Path, found: Landmarks, labelled: LabelledLandmarks) -> None:
+    canvas = labelled.rgb.copy()
+    draw_landmarks(canvas, labelled.disc.outline_px, labelled.fovea_px, _LABEL_COLOUR)
+    draw_landmarks(canvas, *found.drawing)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(encode_jpeg(canvas))
