@@ -30,8 +30,9 @@ wheel: $(READY)
 	rm -rf dist
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
 
-# Refits the shipped models on the openly licensed training rows of DATA/manifest.csv, into
-# build/models. A released version never changes: ship a refit under a new number.
+# Refits the shipped models on the openly licensed training rows of DATA/manifest.csv and
+# DATA/anatomy.csv, into build/models.
+# A released version never changes: ship a refit under a new number.
 MODELS := service/funduswatch/retina/vessels/models
 TRAIN = $(BIN)/funduswatch train --manifest $(DATA)/manifest.csv --credits $(MODELS)/credits.toml \
 	--dataset hrf --dataset chase --dataset fives --version $(2) \
@@ -39,7 +40,8 @@ TRAIN = $(BIN)/funduswatch train --manifest $(DATA)/manifest.csv --credits $(MOD
 
 models: $(READY)
 	@test -n "$(DATA)" || { echo "Name the folder of the data sets: make models DATA=FOLDER"; exit 1; }
-	$(call TRAIN,cascade,2) --set emphasis=hrf
+	$(call TRAIN,cascade,3) --set emphasis=hrf --set trimmed=fives \
+		--lesions $(DATA)/anatomy.csv idrid
 	$(call TRAIN,icf,1)
 	$(call TRAIN,gabor,1)
 	$(BIN)/funduswatch train --manifest $(DATA)/anatomy.csv --dataset idrid --dataset hrf \

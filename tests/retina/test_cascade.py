@@ -132,10 +132,18 @@ def test_a_revision_reaches_both_colours_and_spares_sure_pixels(parity):
     assert np.count_nonzero(stack.score_map) == 60 * 60
 
 
-def test_the_first_cascade_keeps_its_answer():
-    result = funduswatch.segment(photograph(700), "cascade@1")
-    assert result.mask.sum() == pytest.approx(47_718, abs=10)
-    assert result.probability_u8.sum() == pytest.approx(12_325_540, rel=1e-4)
+@pytest.mark.parametrize(
+    ("model", "side", "marked", "total"),
+    [
+        ("cascade@1", 700, 47_718, 12_325_540),
+        ("cascade@2", 700, 47_056, 12_267_035),
+        ("cascade@2", 1400, 169_462, 44_220_402),
+    ],
+)
+def test_earlier_cascades_keep_their_masks(model, side, marked, total):
+    result = funduswatch.segment(photograph(side), model)
+    assert result.mask.sum() == pytest.approx(marked, abs=10)
+    assert result.probability_u8.sum() == pytest.approx(total, rel=1e-4)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86 instructions")

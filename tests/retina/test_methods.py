@@ -39,9 +39,10 @@ def test_shipped_models_are_small_credited_and_named_for_their_files():
     for stem, model in models.items():
         assert model.label == stem
         assert len(model.data) <= (5e6 if model.manifest.method == "cascade" else 10e6)
-        assert [data.name for data in model.manifest.training_data] == ["chase", "hrf", "fives"]
+        names = [data.name for data in model.manifest.training_data]
+        assert names == ["chase", "hrf", "fives", *["idrid"] * (stem == "cascade@3")]
         assert all(data.licence.startswith("CC BY") for data in model.manifest.training_data)
-    assert load_model().manifest.method == "cascade"
+    assert load_model().label == "cascade@3"
 
 
 def test_an_unknown_model_lists_the_known_ones():
@@ -99,6 +100,7 @@ def test_any_shape_of_field_is_safe_for_the_kernels(retina, name, shape):
         ("stage1.taps", lambda taps: taps[:-2]),
         ("stage1.squares", lambda squares: squares + np.float32(0.5)),
         ("sharpening", lambda amount: amount * np.float32(1e30)),
+        ("vessel_width_px", lambda width: -width),
         ("stage2.weights", lambda weights: weights[:-4]),
         ("stage2.gains", lambda gains: gains[:-1]),
         ("stage2.feature", lambda feature: np.where(feature > 0, 999, feature).astype(np.int16)),

@@ -40,7 +40,7 @@ def add_eyelashes(light: NDArray[np.float32], rng: np.random.Generator) -> None:
         for index in range(len(path) - 1):
             start, end = np.rint(path[index : index + 2]).astype(int).tolist()
             cv2.line(streaks, start, end, depth * min(1, 2 - index / 5.5), width)
-    blurred = cv2.GaussianBlur(streaks, (0, 0), rng.uniform(1.3, 3))
+    blurred = cv2.GaussianBlur(streaks, (0, 0), rng.uniform(1, 2.5))
     light *= cv2.merge([1 + cv2.resize(blurred, light.shape[1::-1])] * 3)
 
 

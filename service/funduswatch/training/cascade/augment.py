@@ -28,11 +28,11 @@ def another_camera(
     """
     light: Picture = rgb.astype(np.float32)
     mean = np.array(cv2.mean(rgb, inside.view(np.uint8))[:3], np.float32) + 1
-    if rng.random() < 0.35:
+    if rng.random() < 0.45:
         add_choroid(light, rng)
-    if rng.random() < 0.3:
+    if rng.random() < 0.2:
         add_reflex(light, centre_lines, rng)
-    if rng.random() < 0.35:
+    if rng.random() < 0.4:
         add_lesions(light, rng)
     if patches and rng.random() < 0.45:
         paste_lesions(light, patches, rng)

@@ -36,7 +36,7 @@ from funduswatch.training.cascade.samples import UNKNOWN, AugmentedSample, draw_
 from funduswatch.training.examples import Example
 from funduswatch.training.progress import Progress, part_of
 
-_UNCERTAIN_RANGES = ((0.025, 0.98), (0.05, 0.96), (0.08, 0.94), (0.1, 0.92), (0.15, 0.85))
+_UNCERTAIN_RANGES = ((0.03, 0.98), (0.06, 0.95), (0.09, 0.93), (0.12, 0.9), (0.18, 0.84))
 """The probabilities between which each stage looks again. Later stages repeat the last."""
 _GATE_LEARNING_RATE = 0.3
 _SAMPLING_SHARE = 0.4

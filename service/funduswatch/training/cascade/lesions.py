@@ -37,7 +37,7 @@ def add_choroid(light: NDArray[np.float32], rng: np.random.Generator) -> None:
         bands += np.clip(rng.uniform(1.2, 3.5) - distance, 0, 1)
     bands = cv2.GaussianBlur(np.minimum(bands, 1.3), (0, 0), rng.uniform(0.9, 2))
     bands = (bands - bands.mean()) * np.clip(0.5 + 0.5 * _noise(side, 5, rng), 0, 1)
-    green = rng.choice((-1, 1)) * rng.uniform(0.03, 0.16)
+    green = rng.choice((-1, 1)) * rng.uniform(0.03, 0.2)
     tint = np.array([green * rng.uniform(0.3, 1) + rng.uniform(0, 0.12), green, green * 0.7], "f4")
     light *= cv2.resize(1 + bands[..., None] * tint, light.shape[1::-1])
 

@@ -20,21 +20,21 @@ from funduswatch.training.progress import Progress
 
 UNKNOWN = 2
 
-_SHRUNK_SHARE = 0.55
+_SHRUNK_SHARE = 0.5
 """The share of samples that imitate a camera of fewer pixels."""
 _NARROW_SHARES = (0.33, 0.8)
 """The range of a narrow field's diameter, as a share of the photograph's."""
 _ZOOMS = (0.85, 1.25)
 """A photograph with too few pixels to cut a narrow field from is magnified by one of these."""
-_MAIN_WIDTHS_PX = (12, 23)
+_MAIN_WIDTHS_PX = (10, 20)
 """A sample is shrunk until its main vessels are no wider than a value drawn from this range."""
-_FAR_WEIGHT, _LINE_WEIGHT = 1.3, 1.4
+_FAR_WEIGHT, _LINE_WEIGHT = 1.4, 1.15
 """The weights of background that is clear of vessels, and of centre lines."""
-_CORE_PX = 3.5
-"""Deeper inside a vessel than this, each pixel of depth adds 1 to the weight, up to 4."""
+_CORE_PX = 2.5
+"""Deeper inside a vessel than this, each pixel of depth adds 1/4 to the weight, up to 2."""
 _DISC = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))
 _COARSE_PX, _FINE_PX = 540, 900
-_COARSE_SPREAD = 100
+_COARSE_SPREAD = 108
 """People who label a coarse picture draw any pixel that a vessel touches, and never thinner than
 one pixel. A label that is shrunk to `_COARSE_PX` imitates that: it needs this much less coverage,
 of 255, to count as vessel. At `_FINE_PX` it needs the usual half."""
@@ -182,7 +182,7 @@ def _pixel_weights(vessels: NDArray[np.bool_], centre_lines: NDArray[Any]) -> ND
     """Favour the pixels where an error is a lost vessel or a false one, and not a shifted edge."""
     mask = vessels.view(np.uint8)
     depth = cv2.distanceTransform(mask, cv2.DIST_L2, 3)
-    weights: NDArray[np.float32] = 1 + np.clip(depth - _CORE_PX, 0, 4)
+    weights: NDArray[np.float32] = 1 + np.clip((depth - _CORE_PX) / 4, 0, 1)
     weights[cv2.dilate(mask, _DISC) == 0] = _FAR_WEIGHT
     weights[vessels & (centre_lines > 0)] *= _LINE_WEIGHT
     return weights

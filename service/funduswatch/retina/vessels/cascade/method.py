@@ -21,7 +21,7 @@ GATE = "gate"
 SHARPENING = "sharpening"
 VESSEL_WIDTH = "vessel_width_px"
 
-_WORTH_MEASURING = 1.4
+_WORTH_MEASURING = 1.3
 """A field under this many times the smallest diameter has no vessel too wide for the stages."""
 
 _Diameter = Annotated[int, Field(ge=128, le=2048)]
@@ -34,7 +34,7 @@ class CascadeParameters(Record):
 
     min_diameter_px: _Diameter = 512
     max_diameter_px: _Diameter = 1216
-    vessel_width_px: Annotated[float, Field(ge=4, le=64)] = 10
+    vessel_width_px: Annotated[float, Field(ge=4, le=64)] = 7.3
     sharpening: Annotated[float, Field(ge=0, le=1)] = 0.5
     gate_trees: _Trees = 26
     gate_leaves: _Leaves = 24
@@ -46,9 +46,9 @@ class CascadeParameters(Record):
     leaves: _Leaves = 16
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.2
     samples: Annotated[int, Field(ge=1000, le=2_500_000)] = 2_500_000
-    lessons: Annotated[int, Field(ge=1)] = 900
+    lessons: Annotated[int, Field(ge=1)] = 800
     augmented_share: Annotated[float, Field(ge=0, le=1)] = 0.55
-    zoomed_share: Annotated[float, Field(ge=0, le=1)] = 0.35
+    zoomed_share: Annotated[float, Field(ge=0, le=1)] = 0.25
     jpeg_share: Annotated[float, Field(ge=0, le=1)] = 0.65
     grey_share: Annotated[float, Field(ge=0, le=1)] = 0.15
     emphasis: str = ""
@@ -94,8 +94,6 @@ class Cascade:
             return diameter_px
         stack = make_stack(thumbnail(rgb, field), self._sharpening)
         self._gate.apply(stack)
-        for stage in self._stages[:1]:
-            stage.apply(stack)
         width_px = main_vessel_width_px(to_probability(stack.canvas.crop(stack.score_map)))
         if width_px is None:
             return diameter_px

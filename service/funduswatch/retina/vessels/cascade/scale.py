@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.retina.field import Field
-from funduswatch.retina.vessels.view import View, resize
+from funduswatch.retina.vessels.view import View
 
 THUMBNAIL_PX = 352
 
 _SIGMA_PX = 3.0
 _PERCENTILE = 85
-_THINNEST_PX = 3.0
+_THINNEST_PX = 3.2
 """What the measurement reads for the thinnest vessels, which a thumbnail blurs and widens."""
 _MIN_VESSEL_PIXELS = 200
 
@@ -29,7 +29,8 @@ def thumbnail(rgb: NDArray[np.uint8], field: Field) -> View:
     height, width = (max(round(side * scale), 1) for side in crop.shape[:2])
     twice = cv2.resize(crop, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
     inside = field.mask_at((height, width), field.box)
-    return View(resize(twice, (height, width)), inside, field, THUMBNAIL_PX)
+    small = np.asarray(cv2.resize(twice, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+    return View(small, inside, field, THUMBNAIL_PX)
 
 
 def main_vessel_width_px(probability: NDArray[np.uint8]) -> float | None:
