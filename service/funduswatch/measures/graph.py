@@ -58,7 +58,7 @@ def trace_graph(mask: NDArray[np.bool_], fov: NDArray[np.bool_], diameter_px: fl
         )
 
     # An enlarged mask has enlarged steps, and those must be smoothed away too.
-    weights = _smoothing_weights(max(_SMOOTHING_PX, 2.5 * zoom))
+    weights = smoothing_weights(max(_SMOOTHING_PX, 2.5 * zoom))
     points = in_photograph(centre_lines.smooth_paths(skeleton.points, starts, weights))
     limit_px = round(_MAX_RADIUS_DIAMETERS * diameter_px) + 2
     centre_lines.redraw_ends(levels, points, starts, skeleton.is_free, limit_px)
@@ -79,7 +79,7 @@ def _resample(levels: NDArray[np.uint8], zoom: float) -> NDArray[np.bool_]:
     return np.greater(cv2.resize(fine, (width, height), interpolation=cv2.INTER_AREA), 110)
 
 
-def _smoothing_weights(sigma_px: float) -> Floats:
+def smoothing_weights(sigma_px: float) -> Floats:
     """A Gaussian, corrected so that it does not pull a bend towards its centre."""
     reach = round(3.5 * sigma_px)
     squares = (np.arange(-reach, reach + 1) / sigma_px) ** 2
