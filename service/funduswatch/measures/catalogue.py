@@ -29,6 +29,7 @@ class Unmeasured(StrEnum):
     NO_FOVEA = "no_fovea"
     NO_ARTERY_VEIN = "no_artery_vein"
     ZONE_NOT_IN_VIEW = "zone_not_in_view"
+    TOO_BLURRED = "too_blurred"
     TOO_FEW_VESSELS = "too_few_vessels"
 
     @property
@@ -221,7 +222,7 @@ _ON_THE_DISC = (
             (
                 f"{kind[0].upper()}_ARCADE_ANGLE",
                 OUR_SCHEME,
-                f"Angle of the temporal {kind} arcades",
+                f"Temporal {kind} arcade angle",
             ),
         )
         for kind in KINDS
@@ -270,7 +271,7 @@ REGIONAL = (
         "fractal_dimension",
         "fractal dimension",
         (NUMBER,),
-        "Box-counting dimension of the centre lines, with boxes from 1/32 to 1/2 disc diameter",
+        "Box-counting dimension, with boxes from 1/32 to 1/2 disc diameter",
         ("FRACTAL", OUR_SCHEME, "fractal dimension"),
     ),
     Measurement(
@@ -284,7 +285,7 @@ REGIONAL = (
 
 
 def regional_name(kind: str, name: str, zone: str) -> str:
-    """The name of one of `REGIONAL` for one of `KINDS`, in one of `ZONES` or, with "", the field."""
+    """The name of one of `REGIONAL` for one of `KINDS`, in one of `ZONES` or "", the field."""
     return f"{kind}_{name}_{zone}".removesuffix("_")
 
 

@@ -4,49 +4,53 @@ A circle meets a trunk or else its branches, and never both, so each vessel coun
 """
 
 import math
-import statistics
-from collections.abc import Iterable
-from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.measures.catalogue import KINDS, ZONES, Unmeasured
 from funduswatch.measures.centre_lines import Floats
+from funduswatch.measures.skeleton import Indices
 from funduswatch.measures.tree import VesselTree
 from funduswatch.measures.zones import Anchors
 
 _KNUDTSON_FACTORS = {"artery": 0.88, "vein": 0.95}
 _ALL_ROUND, _TEMPORAL = 6, 4
-_CIRCLES = 11
+_CIRCLES = 21
 _MIN_CIRCLES = 3
 _MIN_SHARE_IN_VIEW = 0.98
 _TEMPORAL_DEGREES = 85
 # An arcade often runs right along the temporal limit. Averaging over limits to either side lets it
 # count in part, where one limit would count it in one photograph and not in the next.
-_TEMPORAL_LIMITS_DEGREES = _TEMPORAL_DEGREES + np.linspace(-10, 10, 9)
+_TEMPORAL_LIMITS_DEGREES = _TEMPORAL_DEGREES + np.linspace(-15, 15, 31)
 # A width is the segment's median over the circles' span and this many disc radii more.
 _WIDTH_MARGIN_RADII = 0.25
-# An artery and a vein that touch are one segment, this much wider than either is once they part.
+# An artery and a vein that touch are one segment, this much wider than the vessels that lead
+# into it or on from it.
 _PAIR_WIDTH = 1.25
 _ARCADE_SHARES_OF_AXIS = (0.6, 0.8)
 
 
-@dataclass(frozen=True)
-class _Crossing:
-    kind: str
-    width_px: float
-    bearing_degrees: float
+class _Crossings(NamedTuple):
+    """Each array is (circles, vessels). A vessel has width 0 on a circle that it does not cross."""
+
+    kinds: Indices
+    widths_px: Floats
+    bearings_degrees: Floats
 
 
-def knudtson(widths: Iterable[float], kind: str) -> float:
-    """Merge the widths of vessels of one of `KINDS` into that of their trunk (Knudtson, 2003)."""
-    left = sorted(widths)
-    while len(left) > 1:
-        pairs = len(left) // 2
-        merged = [_KNUDTSON_FACTORS[kind] * math.hypot(left[i], left[-1 - i]) for i in range(pairs)]
-        left = sorted(merged + left[pairs:-pairs])
-    return left[0]
+def knudtson(widths: Floats, kind: str) -> Floats:
+    """Merge the (..., vessels) widths of arteries, or of veins, into their trunk's (...) width.
+
+    The widest merges with the narrowest and so on inwards, round after round (Knudtson, 2003).
+    """
+    while pairs := widths.shape[-1] // 2:
+        widths = np.sort(widths)
+        merged = _KNUDTSON_FACTORS[kind] * np.hypot(widths, widths[..., ::-1])[..., :pairs]
+        widths = np.concatenate([merged, widths[..., pairs:-pairs]], axis=-1)
+    return widths[..., 0]
 
 
 def measure_equivalents(
@@ -54,13 +58,13 @@ def measure_equivalents(
 ) -> dict[str, float | Unmeasured]:
     """CRAE and CRVE in pixels, AVR, and their temporal forms, by the catalogue's names."""
     radii = np.linspace(*ZONES["zone_b"], _CIRCLES)
-    circles = _crossings(tree, anchors, radii)
+    crossings = _crossings(tree, anchors, radii)
     values: dict[str, float | Unmeasured] = {}
     for suffix, count, limits in (
-        ("", _ALL_ROUND, [180.0]),
-        ("_temporal", _TEMPORAL, _TEMPORAL_LIMITS_DEGREES.tolist()),
+        ("", _ALL_ROUND, np.array([180.0])),
+        ("_temporal", _TEMPORAL, _TEMPORAL_LIMITS_DEGREES),
     ):
-        seen = _in_view(circles, anchors.shares_in_view(fov, radii, float(np.median(limits))))
+        seen = _in_view(crossings, anchors.shares_in_view(fov, radii, limits.mean()))
         if suffix and not anchors.fovea_px:
             seen = Unmeasured.NO_FOVEA
         crae, crve = (
@@ -79,7 +83,7 @@ def measure_arcades(
     tree: VesselTree, anchors: Anchors, fov: NDArray[np.bool_]
 ) -> dict[str, float | Unmeasured]:
     """The angle in degrees between the upper and the lower arcade, by the catalogue's names."""
-    seen: list[list[_Crossing]] | Unmeasured = Unmeasured.NO_FOVEA
+    seen: _Crossings | Unmeasured = Unmeasured.NO_FOVEA
     if anchors.axis_px:
         axis_radii = abs(anchors.axis_px) / (anchors.disc_diameter_px / 2)
         radii = axis_radii * np.linspace(*_ARCADE_SHARES_OF_AXIS, _CIRCLES)
@@ -91,75 +95,74 @@ def measure_arcades(
     }
 
 
-def _in_view(circles: list[list[_Crossing]], shares: Floats) -> list[list[_Crossing]] | Unmeasured:
-    seen = [circles[index] for index in np.flatnonzero(shares >= _MIN_SHARE_IN_VIEW)]
-    return seen if len(seen) > len(circles) / 2 else Unmeasured.ZONE_NOT_IN_VIEW
+def _in_view(crossings: _Crossings, shares: Floats) -> _Crossings | Unmeasured:
+    is_seen = shares >= _MIN_SHARE_IN_VIEW
+    if is_seen.mean() < 0.5:
+        return Unmeasured.ZONE_NOT_IN_VIEW
+    return _Crossings(*(column[is_seen] for column in crossings))
 
 
-def _equivalent(
-    circles: list[list[_Crossing]], kind: str, count: int, limits_degrees: list[float]
-) -> float | Unmeasured:
-    """For each limit the median over the circles that have enough vessels, and then the mean."""
-    medians = []
-    for limit in limits_degrees:
-        found = []
-        for circle in circles:
-            widths = [
-                c.width_px for c in circle if c.kind == kind and abs(c.bearing_degrees) <= limit
-            ]
-            if len(widths) >= count:
-                found.append(knudtson(sorted(widths)[-count:], kind))
-        if len(found) >= _MIN_CIRCLES:
-            medians.append(statistics.median(found))
-    return statistics.fmean(medians) if medians else Unmeasured.TOO_FEW_VESSELS
+def _equivalent(found: _Crossings, kind: str, count: int, limits: Floats) -> float | Unmeasured:
+    """The mean, over the limits on the bearing, of the middle half of the circles' values."""
+    is_within = np.abs(found.bearings_degrees) <= limits[:, np.newaxis, np.newaxis]
+    widths = found.widths_px * (is_within & (found.kinds == KINDS.index(kind)))
+    widest = np.sort(widths)[..., -count:]
+    if np.count_nonzero(widest[-1], axis=1).max() < count:
+        return Unmeasured.TOO_FEW_VESSELS
+    # The thinnest of them comes and goes from circle to circle, and adds little where it is seen.
+    merged = np.sort(knudtson(widest, kind))
+    quarter = merged.shape[1] // 4
+    return float(merged[:, quarter:-quarter].mean())
 
 
-def _arcade_angle(circles: list[list[_Crossing]], kind: str) -> float | Unmeasured:
+def _arcade_angle(found: _Crossings, kind: str) -> float | Unmeasured:
     angle = 0.0
-    for side in (-1, 1):
-        bearings = []
-        for circle in circles:
-            found = [
-                (each.width_px, abs(each.bearing_degrees))
-                for each in circle
-                if each.kind == kind and 0 < side * each.bearing_degrees <= _TEMPORAL_DEGREES
-            ]
-            bearings += [max(found)[1]] if found else []
-        if len(bearings) < _MIN_CIRCLES:
+    for bearings in (found.bearings_degrees, -found.bearings_degrees):
+        is_chosen = (found.kinds == KINDS.index(kind)) & (bearings > 0)
+        widths = found.widths_px * (is_chosen & (bearings <= _TEMPORAL_DEGREES))
+        if len(circles := np.flatnonzero(widths.any(axis=1))) < _MIN_CIRCLES:
             return Unmeasured.TOO_FEW_VESSELS
-        angle += statistics.median(bearings)
+        angle += float(np.median(bearings[circles, widths[circles].argmax(axis=1)]))
     return angle
 
 
-def _crossings(tree: VesselTree, anchors: Anchors, radii: Floats) -> list[list[_Crossing]]:
-    """For each circle, whose radius is in disc radii, the vessels that cross it outwards."""
+def _crossings(tree: VesselTree, anchors: Anchors, radii: Floats) -> _Crossings:
+    """The vessels that cross each circle outwards. `radii` are in disc radii, and ascend."""
     low, high = radii[0] - _WIDTH_MARGIN_RADII, radii[-1] + _WIDTH_MARGIN_RADII
-    near = np.flatnonzero((tree.radii > low) & (tree.radii < high))
-    widths = tree.median_widths((tree.radii > low) & (tree.radii < high))
-    widths = np.where(np.isnan(widths), tree.calibres_px, widths)
-    near = near[tree.graph.steps_px[near] > 0]
-    bearings = anchors.bearings(tree.graph.points_px[near])
-    end_radii = tree.radii[tree.end_points]
-    circles = []
-    for radius in radii:
-        steps = (tree.radii[near] < radius) != (tree.radii[near + 1] < radius)
-        crossed = dict(
-            zip(tree.segment_of[near[steps]].tolist(), bearings[steps].tolist(), strict=True)
+    medians = tree.median_widths((tree.radii > low) & (tree.radii < high))
+    widths, kinds = np.where(np.isnan(medians), tree.calibres_px, medians).tolist(), tree.kinds
+
+    entering = np.zeros(len(tree.graph.junctions_px) + 1)
+    np.fmax.at(entering, tree.junctions[~tree.is_link, 1], np.compress(~tree.is_link, widths))
+    upstream = np.append(entering[:-1], 0)[tree.junctions[:, 0]].tolist()
+
+    @cache
+    def measurable(segment: int, depth: int = 3) -> list[int]:
+        """The segment, or those that lead on from it if it has no width or is two vessels."""
+        onward = tree.onward[segment] if depth else []
+        branches = [each for following in onward for each in measurable(following, depth - 1)]
+        widest = [max((widths[s] for s in branches if kinds[s] == k), default=0) for k in (0, 1)]
+        single = widths[segment] / _PAIR_WIDTH
+        is_pair = max(widest) < single and (
+            min(widest) > single / 3 or single / 3 < upstream[segment] < single
         )
-        vessels = {}
-        for segment, bearing in crossed.items():
-            if end_radii[segment, 0] < radius <= end_radii[segment, 1]:
-                vessels |= dict.fromkeys(_measurable(tree, widths, segment), bearing)
-        circles.append([_Crossing(KINDS[tree.kinds[s]], widths[s], b) for s, b in vessels.items()])
-    return circles
+        return branches if is_pair or math.isnan(widths[segment]) else [segment]
 
-
-def _measurable(tree: VesselTree, widths: Floats, segment: int, depth: int = 3) -> list[int]:
-    """The segment, or else those that lead on from it, if it has no width or is two vessels."""
-    onward = tree.onward[segment] if depth else []
-    branches = [s for each in onward for s in _measurable(tree, widths, each, depth - 1)]
-    if np.isnan(widths[segment]):
-        return branches
-    widest = [max((widths[s] for s in branches if tree.kinds[s] == k), default=0) for k in (0, 1)]
-    is_pair = widths[segment] > _PAIR_WIDTH * max(widest) and min(widest) > widths[segment] / 4
-    return branches if is_pair else [segment]
+    passed = np.searchsorted(radii, tree.radii)
+    steps = np.flatnonzero((np.diff(passed) != 0) & (tree.graph.steps_px[:-1] > 0))
+    circles, segments = np.minimum(passed[steps], passed[steps + 1]), tree.segment_of[steps]
+    inner, outer = tree.radii[tree.end_points[segments]].T
+    is_outward = (inner <= radii[circles]) & (radii[circles] < outer)
+    bearings = anchors.bearings(tree.graph.points_px[steps])
+    crossed = {
+        (circle, vessel): bearing
+        for circle, segment, bearing in zip(
+            *(column[is_outward].tolist() for column in (circles, segments, bearings)), strict=True
+        )
+        for vessel in measurable(segment)
+    }
+    rows, found = np.array(list(crossed), np.int64).reshape(-1, 2).T
+    vessels, columns = np.unique(found, return_inverse=True)
+    table = np.zeros((2, len(radii), len(vessels)))
+    table[:, rows, columns] = np.take(widths, found), list(crossed.values())
+    return _Crossings(np.tile(kinds[vessels], (len(radii), 1)), *table)

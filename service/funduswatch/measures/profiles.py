@@ -10,6 +10,7 @@ wider vessels are fitted first, and tell what blur and depth to expect of the re
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,11 +28,11 @@ _REACH_WIDTHS, _REACH_DIAMETERS, _MIN_MARGIN_PX = 0.7, 0.0055, 4.0
 _ITERATIONS = 8
 _CENTRE, _WIDTH, _DEPTH, _REFLEX, _LEVEL, _SLOPE, _BLUR, _MISFIT = range(8)
 # The reflex is a Gaussian, with this sigma in widths and usually this height in depths.
-_REFLEX_SIGMA, _USUAL_REFLEX = 0.25, 0.4
+_REFLEX_SIGMA, _USUAL_REFLEX = 0.3, 0.4
 # A wider vessel holds more blood, so its depth grows about as this power of its width.
-_DEPTH_POWER = 0.8
+_DEPTH_POWER = 0.65
 # What it costs to depart from an expectation, in units of the profile's own mean squared misfit.
-_REFLEX_PULL, _DEPTH_PULL, _BLUR_PULL = 80.0, 20.0, 30.0
+_REFLEX_PULL, _DEPTH_PULL, _BLUR_PULL = 60.0, 3.0, 15.0
 # This keeps the background level where a neighbour hides one side of it.
 _SLOPE_PULL = 10.0
 _MIN_DEPTH_LEVELS = 0.5
@@ -44,39 +45,45 @@ _NORMAL = np.array(
 )
 
 
+class FittedWidths(NamedTuple):
+    widths_px: Floats
+    """(N,): at each of the graph's points, or NaN where none can be fitted."""
+    blur_px: float
+    """The sigma of the photograph's blur, or NaN if no vessel shows."""
+
+
 def fit_widths(
     rgb: NDArray[np.uint8], mask: NDArray[np.bool_], fov: NDArray[np.bool_], graph: VesselGraph
-) -> Floats:
-    """Return the width in pixels at each of the graph's N points, or NaN where none can be fitted.
+) -> FittedWidths:
+    """Fit the vessels' widths, and the blur through which they are seen.
 
     `rgb` is the (H, W, 3) photograph, and `graph` is that of the (H, W) `mask` within `fov`.
     """
     pieces = _cut_into_pieces(graph.starts)
     margin_px = max(_REACH_DIAMETERS * graph.field_diameter_px, _MIN_MARGIN_PX)
-    planes = (np.ascontiguousarray(plane).view() for plane in (rgb, mask, fov))
+    planes = _frozen(rgb), _frozen(mask), _frozen(fov)
     profiles, weights, spacings, guesses = _sample_profiles(
-        *map(_read_only, planes), graph.points_px, graph.widths_px, pieces, margin_px
+        *planes, graph.points_px, graph.widths_px, pieces, margin_px
     )
     sides = weights[:, [3, -4]]
     clear = np.flatnonzero((sides > 0.5).all(axis=1))
-    widths = np.full(len(guesses), np.nan)
-    if len(clear):
-        wide = clear[np.argsort((guesses * spacings)[clear])[len(clear) // 2 :: 2]]
-        start = guesses[wide]
-        fits = _fit_profiles(profiles[wide], weights[wide], start, 0.2 * start, 0 * start)
-        if expected := _blur_and_contrast(fits, spacings[wide]):
-            blurs, contrasts = expected[0] / spacings, expected[1] * spacings**_DEPTH_POWER
-            fits = _fit_profiles(profiles, weights, guesses, blurs, contrasts)
-            # A fit that has left the mask's vessel has found a neighbour, or a shadow.
-            is_good = np.abs(fits[:, _CENTRE]) < 0.5 * guesses + 0.5 * blurs
-            is_good &= fits[:, _WIDTH] < 1.6 * guesses + blurs
-            is_good &= (sides > 0.25).any(axis=1) & (fits[:, _DEPTH] > _MIN_DEPTH_LEVELS)
-            widths[is_good] = (fits[:, _WIDTH] * spacings)[is_good]
-    return np.repeat(widths, np.diff(pieces))
+    wide = clear[np.argsort((guesses * spacings)[clear])[len(clear) // 2 :: 2]]
+    start = guesses[wide]
+    fits = _fit_profiles(profiles[wide], weights[wide], start, 0.2 * start, 0 * start)
+    blur_px, contrast = _blur_and_contrast(fits, spacings[wide])
+    blurs = blur_px / spacings
+    fits = _fit_profiles(profiles, weights, guesses, blurs, contrast * spacings**_DEPTH_POWER)
+    # A fit that has left the mask's vessel has found a neighbour, or a shadow.
+    is_good = np.abs(fits[:, _CENTRE]) < 0.5 * guesses + 0.5 * blurs
+    is_good &= fits[:, _WIDTH] < 1.6 * guesses + blurs
+    is_good &= (sides > 0.25).any(axis=1) & (fits[:, _DEPTH] > _MIN_DEPTH_LEVELS)
+    widths = np.where(is_good, fits[:, _WIDTH] * spacings, np.nan)
+    return FittedWidths(np.repeat(widths, np.diff(pieces)), blur_px)
 
 
-def _read_only(view: NDArray[np.generic]) -> NDArray[np.generic]:
-    """Numba would compile the kernel again for each mixture of writable and read-only planes."""
+def _frozen(plane: NDArray[Any]) -> NDArray[Any]:
+    """A read-only view. Numba would compile again for each mixture of writable planes."""
+    view = np.ascontiguousarray(plane).view()
     view.flags.writeable = False
     return view
 
@@ -90,11 +97,11 @@ def _cut_into_pieces(starts: Indices) -> Indices:
     return np.append(starts[segment] + place * sizes[segment] // counts[segment], starts[-1])
 
 
-def _blur_and_contrast(fits: Floats, spacings: Floats) -> tuple[float, float] | None:
-    """The blur's sigma in pixels, and the relative depth of a vessel one pixel wide."""
+def _blur_and_contrast(fits: Floats, spacings: Floats) -> tuple[float, float]:
+    """The blur's sigma in pixels, and the relative depth of a vessel one pixel wide, or NaN."""
     usable = np.flatnonzero(fits[:, _DEPTH] > _MIN_DEPTH_LEVELS)
     if not len(usable):
-        return None
+        return math.nan, math.nan
     misfits = fits[usable, _MISFIT] / fits[usable, _DEPTH]
     best = usable[misfits <= np.median(misfits)]
     fits, spacings = fits[best], spacings[best]

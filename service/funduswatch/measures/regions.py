@@ -14,7 +14,6 @@ MIN_WIDTH_DISCS = 1 / 45
 _MIN_SHARE_IN_VIEW = 0.9
 _MIN_LENGTH_DISCS = 1.0
 _MIN_FORKS = 3
-_BOX_GRID_PX_PER_DISC = 128
 
 
 def measure_regions(
@@ -61,13 +60,12 @@ def _measure(
     if len(widths) < _MIN_LENGTH_DISCS * shape.POINTS_PER_DISC:
         return {}
     bends = shape.measure_tortuosity(courses, is_counted)
-    places = courses.places[is_counted] * _BOX_GRID_PX_PER_DISC
     return {
         "density": float(widths.sum()) / shape.POINTS_PER_DISC * disc_px**2 / area_px,
         "calibre": float(np.average(widths, weights=widths)) * disc_px,
         "tortuosity": bends.ratio if bends else None,
         "curvature": bends.curvature if bends else None,
         "tortuosity_density": bends.density if bends else None,
-        "fractal_dimension": shape.fractal_dimension_of_points(places),
+        "fractal_dimension": shape.fractal_dimension(shape.paint(courses, is_counted)),
         "branching_angle": float(fork_angles.mean()) if len(fork_angles) >= _MIN_FORKS else None,
     }

@@ -14,6 +14,7 @@ from funduswatch.measures.zones import Anchors
 BOX_SIDES_PX = (4, 8, 16, 32, 64)
 # Courses have this many points to a disc diameter, so that bends mean the same on every camera.
 POINTS_PER_DISC = 64
+_PAINTED_PX_PER_DISC = 128
 _SMOOTHING_POINTS = 4.0
 _MAX_ONWARD_TURN_DEGREES = 50
 _STRETCH_DISCS = (0.25, 1.0)
@@ -30,7 +31,7 @@ class Courses:
     vessel_of: Indices
     """(M,): the number of each point's vessel. A vessel's points are in order."""
     kinds: Indices
-    """(M,)"""
+    """(M,): as `VesselTree.kinds`."""
     widths: Floats
     """(M,): in disc diameters, and carried across junctions."""
 
@@ -147,15 +148,22 @@ def find_forks(tree: VesselTree, min_width_px: float) -> tuple[Indices, Floats]:
     return forks[:, 0], np.abs(np.angle(one / other, deg=True))
 
 
-def fractal_dimension_of_points(places: NDArray[np.complex128]) -> float | None:
-    """As `fractal_dimension`, for x + iy in pixels. The grids are fixed to the origin."""
-    if not len(places):
-        return None
-    cells = np.floor([places.imag, places.real]).astype(np.int64)
+def paint(courses: Courses, is_chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Dot a plane with the (M,) chosen points' cross sections, closely enough to count boxes.
+
+    The boxes' grids are fixed to the disc's centre, so that the frame has no say.
+    """
+    chosen = np.flatnonzero(is_chosen)
+    first = np.searchsorted(courses.vessel_of, courses.vessel_of[chosen])
+    ahead = courses.places[np.maximum(chosen, first + 1).clip(max=len(is_chosen) - 1)]
+    across = 1j * np.exp(1j * np.angle(ahead - courses.places[np.maximum(chosen - 1, first)]))
+    sections = np.outer(np.linspace(-0.5, 0.5, 5), across * courses.widths[chosen])
+    dots = (courses.places[chosen] + sections).ravel() * _PAINTED_PX_PER_DISC
+    cells = np.floor([dots.imag, dots.real]).astype(np.int64)
     cells -= cells.min(axis=1, keepdims=True) // BOX_SIDES_PX[-1] * BOX_SIDES_PX[-1]
     plane = np.zeros(cells.max(axis=1) + 1, np.bool_)
     plane[cells[0], cells[1]] = True
-    return fractal_dimension(plane)
+    return plane
 
 
 def fractal_dimension(mask: NDArray[np.bool_]) -> float | None:

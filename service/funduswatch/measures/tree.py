@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from funduswatch.measures.centre_lines import Floats
 from funduswatch.measures.graph import VesselGraph
+from funduswatch.measures.profiles import FittedWidths
 from funduswatch.measures.skeleton import Indices
 from funduswatch.measures.zones import Anchors
 
@@ -21,8 +22,7 @@ class VesselTree:
     """A graph of N points and S segments, with all else that is known of the vessels."""
 
     graph: VesselGraph
-    fitted_widths_px: Floats
-    """(N,): from `profiles.fit_widths`."""
+    fitted: FittedWidths
     artery_probability: Floats | None = None
     """(N,), or None if arteries and veins were not told apart."""
     anchors: Anchors | None = None
@@ -41,7 +41,7 @@ class VesselTree:
 
     @cached_property
     def lengths_px(self) -> Floats:
-        """(S,)"""
+        """(S,): along the centre line."""
         return self.along_px[self.graph.starts[1:] - 1]
 
     @cached_property
@@ -56,8 +56,8 @@ class VesselTree:
         """(N,): the fitted widths, but NaN within a width of a junction, where vessels overlap."""
         has_junction = (self.graph.ends >= 0)[self.segment_of]
         away = np.column_stack([self.along_px, self.lengths_px[self.segment_of] - self.along_px])
-        is_near = (has_junction & (away < self.fitted_widths_px[:, np.newaxis])).any(axis=1)
-        return np.where(is_near, np.nan, self.fitted_widths_px)
+        is_near = (has_junction & (away < self.fitted.widths_px[:, np.newaxis])).any(axis=1)
+        return np.where(is_near, np.nan, self.fitted.widths_px)
 
     @cached_property
     def calibres_px(self) -> Floats:
@@ -85,7 +85,7 @@ class VesselTree:
 
     @cached_property
     def kinds(self) -> Indices:
-        """(S,): an index into `catalogue.KINDS`, or -1 if arteries and veins were not told apart."""
+        """(S,): an index into `catalogue.KINDS`, or -1 if that is not known."""
         return np.where(np.isnan(self.artery_shares), -1, self.artery_shares < 0.5)
 
     @cached_property

@@ -10,6 +10,8 @@ from funduswatch.measures.shape import fractal_dimension
 from funduswatch.measures.tree import VesselTree
 
 _MIN_TORTUOSITY_PATH_DIAMETERS = 0.03
+# Such a blur spreads a line over about 100 micrometres, which is the width of a main artery.
+_MAX_BLUR_DISCS = 0.023
 # A 20-degree field spans about 6 mm of retina and a 60-degree field about 18.
 _PLAUSIBLE_FIELD_UM = (5_000, 20_000)
 
@@ -51,6 +53,8 @@ def measure_vessels(tree: VesselTree, fov: NDArray[np.bool_]) -> dict[str, float
     values["disc_to_fovea"] = abs(anchors.axis_px) if anchors.axis_px else Unmeasured.NO_FOVEA
     if tree.artery_probability is None:
         return dict.fromkeys(names, Unmeasured.NO_ARTERY_VEIN) | values
+    if tree.fitted.blur_px > _MAX_BLUR_DISCS * anchors.disc_diameter_px:
+        return dict.fromkeys(names, Unmeasured.TOO_BLURRED) | values
     for measure in (measure_equivalents, measure_arcades, measure_regions):
         values |= measure(tree, anchors, fov)
     return values
