@@ -124,7 +124,7 @@ def test_forks_have_their_angles(turn):
 def test_arcs_and_waves_have_their_curvature_and_tortuosity():
     # The arc is three disc diameters long, and so is cut into three stretches of one radian.
     arc = Vessel(-2.5 + 2 * np.exp(1j * np.linspace(1.7, 4.65, 1500)), 8, "artery")
-    # The wave is five disc diameters long, in eight arcs of 90 degrees that bend left and right in turn.
+    # The wave is five disc diameters long, in eight arcs of 90 degrees to alternate sides.
     headings = np.abs(np.linspace(0, 8, 2400) % 2 - 1) * np.pi / 2 - np.pi / 4
     wave = Vessel(2 - 4.5j + np.cumsum(1j * np.exp(1j * headings)) * 10 / 2400, 8, "vein")
     found, _ = DrawnEye([arc, wave]).measure()

@@ -6,10 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from funduswatch.imaging.decode import decode_image
 from funduswatch.imaging.masks import decode_mask
-from funduswatch.measures.catalogue import Scale
+from funduswatch.measures.catalogue import Scale, in_all_units
 from funduswatch.measures.graph import trace_graph
+from funduswatch.measures.profiles import fit_widths
+from funduswatch.measures.tree import VesselTree
 from funduswatch.measures.vessels import choose_scale, measure_vessels
+from tests.support.drawn_eye import photograph
 
 SIDE = 700
 Y, X = np.mgrid[:SIDE, :SIDE] - SIDE / 2 + 0.3
@@ -18,8 +22,11 @@ ANGLES = [0, 2, 10, 22.5, 30, 44, 60, 77, 90, 112.5, 160]
 DIAMETERS = [540, 1024, 3000]
 
 
-def measure(mask, diameter_px=SIDE, scale=None):
-    return measure_vessels(trace_graph(mask, np.ones_like(mask), diameter_px), scale)
+def measure(mask, diameter_px=SIDE, scale=None, fov=None, rgb=None):
+    fov = np.ones_like(mask) if fov is None else fov
+    graph = trace_graph(mask, fov, diameter_px)
+    fitted = fit_widths(photograph(mask) if rgb is None else rgb, mask, fov, graph)
+    return in_all_units(measure_vessels(VesselTree(graph, fitted), fov), scale)
 
 
 def bar(width, degrees, length=600, start=None):
@@ -104,9 +111,15 @@ def test_a_closed_loop_has_a_length_but_no_tortuosity():
 def test_density_counts_within_the_field_and_spread_spans_two_calibres():
     mask = np.roll(bar(6, 0, 400), 100, axis=0) | bar(14, 0, 400)
     field = np.hypot(X, Y) < 300
-    found = measure_vessels(trace_graph(mask, field, 600))
+    found = measure(mask, 600, fov=field)
     assert found.vessel_density_fraction == pytest.approx(8000 / (math.pi * 300**2), rel=0.001)
     assert found.calibre_iqr_px == pytest.approx(8, abs=0.3)
+
+
+def test_a_mask_over_a_blank_photograph_has_no_calibre():
+    found = measure(bar(8, 30), rgb=np.full((SIDE, SIDE, 3), 90, np.uint8))
+    assert found.calibre_median_px is None
+    assert found.centre_line_length_px > 500
 
 
 def test_an_empty_mask_has_nothing_to_measure():
@@ -118,8 +131,8 @@ def test_an_empty_mask_has_nothing_to_measure():
 def test_micrometres_appear_only_with_a_scale():
     assert measure(bar(8, 0)).calibre_median_um is None
     found = measure(bar(8, 0), 800, Scale(15, "dicom"))
-    assert (found.calibre_median_um, found.scale_source) == (pytest.approx(120), "dicom")
-    assert found.calibre_median_field_diameters == pytest.approx(0.01)
+    assert (found.calibre_median_um, found.scale_source) == (pytest.approx(120, rel=0.02), "dicom")
+    assert found.calibre_median_field_diameters == pytest.approx(0.01, rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -149,10 +162,14 @@ def test_a_real_label_measures_the_same_turned_or_at_twice_the_size(real_data):
         decode_mask(min((real_data / "chase" / kind).iterdir()).read_bytes())
         for kind in ("vessels", "fov")
     ]
-    upright = measure_vessels(trace_graph(*planes, 920))
-    turned = measure_vessels(trace_graph(*map(np.rot90, planes), 920))
-    doubled = measure_vessels(
-        trace_graph(*(plane.repeat(2, 0).repeat(2, 1) for plane in planes), 1840)
+    planes.append(decode_image(min((real_data / "chase/images").iterdir()).read_bytes()).rgb)
+    upright, turned, doubled = (
+        measure(mask, diameter, fov=fov, rgb=rgb)
+        for diameter, (mask, fov, rgb) in (
+            (920, planes),
+            (920, map(np.rot90, planes)),
+            (1840, (plane.repeat(2, 0).repeat(2, 1) for plane in planes)),
+        )
     )
     names = ["vessel_density_fraction", "tortuosity_ratio", "fractal_dimension"]
     names += ["centre_line_length_field_diameters", "calibre_median_field_diameters"]

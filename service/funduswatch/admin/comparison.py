@@ -8,16 +8,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from funduswatch.measures.catalogue import CATALOGUE, MICROMETRES, PIXELS
+from funduswatch.measures.catalogue import CATALOGUE, MICROMETRES, PIXELS, version_of
 from funduswatch.store.reprocessing import Pair
 
-# Lengths are compared relative to the field, so that cameras of any resolution can be pooled.
-MEASURES = [
-    key
+# Each key, with the version since which it has had its meaning. Lengths are compared relative to
+# the field or the disc, so that cameras of any resolution can be pooled.
+MEASURES = {
+    key: each.since_version
     for each in CATALOGUE
     for key, unit in each.keys.items()
-    if each.rank < 3 and unit not in (PIXELS, MICROMETRES)
-]
+    if unit not in (PIXELS, MICROMETRES)
+}
 _LEAST_ALIKE = 5
 
 
@@ -39,11 +40,13 @@ class Comparison:
     least_alike: list[tuple[int, float]]
     shifts: dict[str, Shift]
     images_with_other_flags: int
+    images_with_other_version: int
+    """Of the measurements. These images count only in the shifts of those that have not changed."""
 
 
 class _Tally:
     def __init__(self) -> None:
-        self.images = self.other_flags = 0
+        self.images = self.other_flags = self.other_version = 0
         self.run_ids, self.dice = array("q"), array("d")
         self.values = {name: array("d") for name in MEASURES}
 
@@ -53,9 +56,11 @@ class _Tally:
         if pair.dice is not None:
             self.run_ids.append(pair.run_id)
             self.dice.append(pair.dice)
+        older, newer = sorted(map(version_of, (pair.before, pair.after)))
+        self.other_version += older != newer
         for name, values in self.values.items():
             before, after = pair.before.get(name), pair.after.get(name)
-            if before and after is not None:
+            if before and after is not None and (older == newer or older >= MEASURES[name]):
                 values.extend((before, after))
 
     def summary(self) -> Comparison:
@@ -71,7 +76,9 @@ class _Tally:
                 before, after = np.reshape(values, (-1, 2)).T
                 changes = np.percentile(100 * (after / before - 1), [50, 5, 95])
                 shifts[name] = Shift(*map(float, (np.median(before), np.median(after), *changes)))
-        return Comparison(self.images, dice, least_alike, shifts, self.other_flags)
+        return Comparison(
+            self.images, dice, least_alike, shifts, self.other_flags, self.other_version
+        )
 
 
 def compare(pairs: Iterable[Pair]) -> dict[str, Comparison]:

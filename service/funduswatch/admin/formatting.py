@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from funduswatch.core.reasons import Reason
 from funduswatch.core.spreadsheet import as_text
-from funduswatch.measures.catalogue import CATALOGUE, KEYS, MICROMETRES, PIXELS
+from funduswatch.measures.catalogue import (
+    CATALOGUE,
+    KEYS,
+    MICROMETRES,
+    PIXELS,
+    VERSION_KEY,
+    Unmeasured,
+)
 from funduswatch.measures.flags import Flag
 
 if TYPE_CHECKING:
@@ -39,10 +46,16 @@ def reason_of(run: Mapping[str, Any]) -> Reason | None:
     return next((reason for reason in Reason if reason == run["reason"]), None)
 
 
-def describe_measurements(values: Mapping[str, Any]) -> dict[str, str]:
-    """Text by label, in the best unit. What an older run did not measure is left out."""
+def describe_measurements(
+    values: Mapping[str, Any], unmeasured: Mapping[str, str], *, headline: bool = True
+) -> dict[str, str]:
+    """Text by label, in the best unit, for the few that people read first or else for the rest.
+
+    `unmeasured` has the reasons for null values. What an older run did not measure is left out.
+    """
     described = {}
-    for each in sorted(CATALOGUE, key=lambda each: each.rank):
+    reasons = {reason.value: reason.label for reason in Unmeasured}
+    for each in (each for each in CATALOGUE if each.is_headline == headline):
         known = {u: v for key, u in each.keys.items() if (v := values.get(key)) is not None}
         if known.get(MICROMETRES, 0) >= 10_000:
             described[each.label] = f"{known[MICROMETRES] / 1000:,.0f} mm"
@@ -51,7 +64,11 @@ def describe_measurements(values: Mapping[str, Any]) -> dict[str, str]:
         elif known:
             unit = MICROMETRES if MICROMETRES in known else next(iter(known))
             described[each.label] = unit.layout.format(known[unit])
-    if values.get("scale_um_per_px") is not None:
+        elif each.name in unmeasured:
+            described[each.label] = reasons.get(unmeasured[each.name], unmeasured[each.name])
+    if not headline and VERSION_KEY in values:
+        described["Version of the measurements"] = str(values[VERSION_KEY])
+    if headline and values.get("scale_um_per_px") is not None:
         source = {"dicom": "DICOM header"}.get(values["scale_source"], "settings")
         described["Scale"] = f"{values['scale_um_per_px']:.2f} µm/px, from the {source}"
     return described

@@ -172,8 +172,9 @@ def _print_detail(detail: "RunDetail") -> None:
     facts = {label: text for label, text in about.items() if text}
     plain, technical = formatting.describe_provenance(detail)
     print_table((facts | plain | technical).items(), indent="  ")
+    measured = formatting.describe_measurements(detail.measurements, detail.unmeasured)
     sections: dict[str, Sequence[Sequence[object]]] = {
-        "Measurements": list(formatting.describe_measurements(detail.measurements).items()),
+        "Measurements": list(measured.items()),
         "Attempts": [
             (a["number"], formatting.local_time(a["started_at"]), a["outcome"], a["error"])
             for a in detail.attempts

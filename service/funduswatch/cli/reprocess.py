@@ -152,6 +152,11 @@ def _print_comparison(database: "Database", new: str, old: str, found: "Comparis
     if found.dice:
         figures = ", ".join(f"{name} {value:.3f}" for name, value in found.dice.items())
         typer.echo(f"Dice between the masks: {figures}")
+    if count := found.images_with_other_version:
+        typer.echo(
+            f"Another version of the measurements: {counted(count, 'image')}, "
+            "left out wherever the definition has changed"
+        )
     typer.echo(f"Other quality flags: {counted(found.images_with_other_flags, 'image')}\n")
     print_table(
         [

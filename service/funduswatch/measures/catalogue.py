@@ -15,7 +15,7 @@ OUR_SCHEME = "99FUNDUSWATCH"
 KINDS = ("artery", "vein")
 # From and to, in disc radii from the disc's centre.
 ZONES = {"zone_b": (2.0, 3.0), "zone_c": (2.0, 5.0)}
-# Raise it whenever the same masks and photograph would give other values than before.
+# Raise it, and the rows' `since_version`, when the same masks and photograph give other values.
 VERSION = 2
 VERSION_KEY = "measurements_version"
 # That of the results from before versions were recorded.
@@ -29,6 +29,7 @@ class Unmeasured(StrEnum):
     NO_FOVEA = "no_fovea"
     NO_ARTERY_VEIN = "no_artery_vein"
     ZONE_NOT_IN_VIEW = "zone_not_in_view"
+    TOO_POOR = "too_poor"
     TOO_BLURRED = "too_blurred"
     TOO_FEW_VESSELS = "too_few_vessels"
 
@@ -36,6 +37,7 @@ class Unmeasured(StrEnum):
     def label(self) -> str:
         """In words, for people."""
         return {
+            Unmeasured.TOO_POOR: "Picture too poor",
             Unmeasured.NO_DISC: "No disc found",
             Unmeasured.NO_FOVEA: "No fovea found",
             Unmeasured.NO_ARTERY_VEIN: "Vessels not classified",
@@ -79,6 +81,8 @@ class Measurement:
     """Its concept's code, scheme and meaning."""
     is_headline: bool = False
     """Whether people see it first. The others are shown on request."""
+    since_version: int = 2
+    """Its values mean the same from this `VERSION` on."""
 
     @property
     def keys(self) -> dict[str, Unit]:
@@ -94,6 +98,7 @@ _ALL_VESSELS = (
         "Vessel pixels over field pixels",
         ("DENSITY", OUR_SCHEME, "Vessel density"),
         is_headline=True,
+        since_version=1,
     ),
     Measurement(
         "field_diameter",
@@ -101,6 +106,7 @@ _ALL_VESSELS = (
         (PIXELS,),
         "Diameter of the circle fitted to the field, however much of it the frame cuts off",
         ("FIELD_DIAMETER", OUR_SCHEME, "Diameter of the field of view"),
+        since_version=1,
     ),
     Measurement(
         "centre_line_length",
@@ -108,6 +114,7 @@ _ALL_VESSELS = (
         LENGTH,
         "Total length of the centre lines",
         ("LENGTH", OUR_SCHEME, "Vessel centre-line length"),
+        since_version=1,
     ),
     Measurement(
         "calibre_median",
@@ -132,6 +139,7 @@ _ALL_VESSELS = (
         "and tips whose ends lie at least 3% of the field's diameter apart. 1 is straight",
         ("TORTUOSITY", OUR_SCHEME, "Vessel tortuosity"),
         is_headline=True,
+        since_version=1,
     ),
     Measurement(
         "fractal_dimension",
@@ -139,6 +147,7 @@ _ALL_VESSELS = (
         (NUMBER,),
         "Box-counting dimension of the mask, with boxes from 1/256 to 1/16 of the field's diameter",
         ("126050", "DCM", "Fractal Dimension"),
+        since_version=1,
     ),
     Measurement(
         "branch_point",
@@ -146,6 +155,7 @@ _ALL_VESSELS = (
         (COUNT,),
         "Forks and crossings. Junctions within about a vessel's width count once",
         ("BRANCH_POINTS", OUR_SCHEME, "Vessel branch points"),
+        since_version=1,
     ),
 )
 
@@ -292,10 +302,8 @@ def regional_name(kind: str, name: str, zone: str) -> str:
 def _in_region(each: Measurement, kind: str, zone: str) -> Measurement:
     letter = zone[-1:].upper()
     code, scheme, meaning = each.dicom
-    code, where = (
-        f"{kind[0].upper()}_{code}_{letter}".removesuffix("_"),
-        zone and f", zone {letter}",
-    )
+    code = f"{kind[0].upper()}_{code}_{letter}".removesuffix("_")
+    where = f", zone {letter}" if zone else ""
     return replace(
         each,
         name=regional_name(kind, each.name, zone),
@@ -337,6 +345,11 @@ else:
     Measurements.__module__ = __name__
 
 
+def none_measured(reason: Unmeasured) -> dict[str, float | Unmeasured]:
+    """Every measurement's name, with this reason for having no value."""
+    return {each.name: reason for each in CATALOGUE}
+
+
 def in_all_units(values: Mapping[str, float | Unmeasured], scale: Scale | None) -> Measurements:
     """`values` has every measurement by its name, and no other, with lengths in pixels."""
     if unknown := values.keys() - {each.name for each in CATALOGUE}:
@@ -362,6 +375,6 @@ def reasons_in(values: Mapping[str, float | Unmeasured]) -> dict[str, Unmeasured
     return {e.name: v for e in CATALOGUE if isinstance(v := values[e.name], Unmeasured)}
 
 
-def with_version(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A result's stored measurements, with their version even if they are too old to state it."""
-    return {**stored, VERSION_KEY: stored.get(VERSION_KEY) or FIRST_VERSION}
+def version_of(stored: Mapping[str, Any]) -> int:
+    """The version of a result's stored measurements, even if they are too old to state it."""
+    return int(stored.get(VERSION_KEY) or FIRST_VERSION)

@@ -99,7 +99,7 @@ def _in_view(crossings: _Crossings, shares: Floats) -> _Crossings | Unmeasured:
     is_seen = shares >= _MIN_SHARE_IN_VIEW
     if is_seen.mean() < 0.5:
         return Unmeasured.ZONE_NOT_IN_VIEW
-    return _Crossings(*(column[is_seen] for column in crossings))
+    return _Crossings._make(column[is_seen] for column in crossings)
 
 
 def _equivalent(found: _Crossings, kind: str, count: int, limits: Floats) -> float | Unmeasured:

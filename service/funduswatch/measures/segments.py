@@ -52,10 +52,11 @@ def segment_columns(tree: VesselTree, um_per_px: float | None) -> dict[str, list
     }
 
 
-def encode_segments(tree: VesselTree, um_per_px: float | None) -> bytes:
-    """The file's bytes. `um_per_px` is the photograph's scale, if it has one."""
+def encode_segments(tree: VesselTree, um_per_px: float | None, *, is_empty: bool = False) -> bytes:
+    """The file's bytes, or only its heading if `is_empty`. `um_per_px` is the scale, if any."""
     columns, text = segment_columns(tree, um_per_px), io.StringIO()
-    csv.writer(text).writerows([columns, *zip(*columns.values(), strict=True)])
+    rows = () if is_empty else zip(*columns.values(), strict=True)
+    csv.writer(text).writerows([columns, *rows])
     return text.getvalue().encode()
 
 

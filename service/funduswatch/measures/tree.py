@@ -28,6 +28,11 @@ class VesselTree:
     anchors: Anchors | None = None
     """None if no disc is in view."""
 
+    def __post_init__(self) -> None:
+        chances = self.artery_probability
+        if chances is not None and len(chances) != len(self.graph.points_px):
+            raise ValueError("the arteries and veins must be those of the same vessel mask")
+
     @cached_property
     def segment_of(self) -> Indices:
         """(N,): each point's segment."""

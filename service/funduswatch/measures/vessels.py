@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.measures.catalogue import CATALOGUE, Scale, Unmeasured
+from funduswatch.measures.catalogue import Scale, Unmeasured, none_measured
 from funduswatch.measures.equivalents import measure_arcades, measure_equivalents
 from funduswatch.measures.regions import measure_regions
 from funduswatch.measures.shape import fractal_dimension
@@ -46,15 +46,14 @@ def measure_vessels(tree: VesselTree, fov: NDArray[np.bool_]) -> dict[str, float
         "fractal_dimension": Unmeasured.TOO_FEW_VESSELS if dimension is None else dimension,
         "branch_point": len(graph.junctions_px),
     }
-    names = (each.name for each in CATALOGUE)
     if anchors is None:
-        return dict.fromkeys(names, Unmeasured.NO_DISC) | values
+        return none_measured(Unmeasured.NO_DISC) | values
     values["disc_diameter"] = anchors.disc_diameter_px
     values["disc_to_fovea"] = abs(anchors.axis_px) if anchors.axis_px else Unmeasured.NO_FOVEA
     if tree.artery_probability is None:
-        return dict.fromkeys(names, Unmeasured.NO_ARTERY_VEIN) | values
+        return none_measured(Unmeasured.NO_ARTERY_VEIN) | values
     if tree.fitted.blur_px > _MAX_BLUR_DISCS * anchors.disc_diameter_px:
-        return dict.fromkeys(names, Unmeasured.TOO_BLURRED) | values
+        return none_measured(Unmeasured.TOO_BLURRED) | values
     for measure in (measure_equivalents, measure_arcades, measure_regions):
         values |= measure(tree, anchors, fov)
     return values

@@ -12,7 +12,7 @@ from funduswatch.core.errors import ImageRefusedError
 from funduswatch.core.reasons import Reason
 from funduswatch.forest.model import Model, ModelSet
 from funduswatch.imaging.dicom.metadata import DicomMetadata, DicomRefusedError
-from funduswatch.measures.catalogue import Measurements
+from funduswatch.measures.catalogue import Measurements, Unmeasured
 from funduswatch.measures.flags import Quality
 
 if TYPE_CHECKING:
@@ -80,6 +80,8 @@ class ResultMetadata(BaseModel, frozen=True, extra="allow"):
     vessel_px: int
     quality: Quality
     measurements: Measurements
+    unmeasured: dict[str, Unmeasured] = {}
+    """Why each null measurement is null, by its name without a unit."""
     outputs: dict[str, str]
     """Each output file's SHA-256."""
     timings_ms: dict[str, float]

@@ -15,11 +15,21 @@ from funduswatch.imaging.colour import looks_grey
 from funduswatch.imaging.decode import Picture
 from funduswatch.imaging.encode import encode_jpeg, encode_png
 from funduswatch.imaging.overlay import draw_overlay
-from funduswatch.measures.catalogue import Measurements, unmeasured
+from funduswatch.measures.catalogue import (
+    Measurements,
+    Unmeasured,
+    in_all_units,
+    none_measured,
+    reasons_in,
+)
 from funduswatch.measures.flags import Quality, check_side
 from funduswatch.measures.graph import VesselGraph
+from funduswatch.measures.profiles import fit_widths
 from funduswatch.measures.quality import Region, assess_quality, is_measurable
+from funduswatch.measures.segments import SEGMENTS_FILE, encode_segments
+from funduswatch.measures.tree import VesselTree
 from funduswatch.measures.vessels import choose_scale, measure_vessels
+from funduswatch.measures.zones import Anchors
 from funduswatch.pipeline.fundus import find_fundus
 from funduswatch.pipeline.metadata import Options
 from funduswatch.retina.landmarks.values import Landmarks
@@ -31,10 +41,16 @@ from funduswatch.retina.vessels.task import graph_of
 class Findings:
     """What measuring the predictions has found."""
 
-    graph: VesselGraph
+    tree: VesselTree
     measurements: Measurements
+    unmeasured: dict[str, Unmeasured]
+    """Why each null measurement is null, by its name without a unit."""
     quality: Quality
     notes: tuple[str, ...] = ()
+
+    @property
+    def graph(self) -> VesselGraph:
+        return self.tree.graph
 
 
 class Pipeline:
@@ -88,7 +104,15 @@ class Pipeline:
                 site.get(f"{width}x{height}") or site.get(f"{height}x{width}"),
             )
             graph = graph_of(vessels)
-            measurements = measure_vessels(graph, scale)
+            classified = self.predictions.get("artery_vein")
+            tree = VesselTree(
+                graph,
+                fit_widths(rgb, vessels.mask, vessels.fov, graph),
+                classified.artery_probability if classified else None,
+                _anchors(self.landmarks),
+            )
+            values = measure_vessels(tree, vessels.fov)
+            measurements = in_all_units(values, scale)
         with timed(self.timings_ms, "quality"):
             is_unclear = looks_grey(rgb) and not (dicom and dicom.is_red_free)
             quality = assess_quality(
@@ -102,9 +126,17 @@ class Pipeline:
         flags = check_side(quality.flags, dicom.eye if dicom else None, self.landmarks.eye)
         quality = replace(quality, flags=flags)
         if is_measurable(quality):
-            return Findings(graph, measurements, quality)
+            return Findings(tree, measurements, reasons_in(values), quality)
         note = "No measurements: too few vessels can be made out in this picture."
-        return Findings(graph, unmeasured(self.field.diameter_px, scale), quality, (note,))
+        values = none_measured(Unmeasured.TOO_POOR) | {"field_diameter": self.field.diameter_px}
+        return Findings(tree, in_all_units(values, scale), reasons_in(values), quality, (note,))
+
+    def tabulate(self) -> dict[str, bytes]:
+        """The table of segments, by its file name. A picture too poor to measure has no rows."""
+        found = self.findings
+        with timed(self.timings_ms, "table"):
+            scale, is_poor = found.measurements.scale_um_per_px, not is_measurable(found.quality)
+            return {SEGMENTS_FILE: encode_segments(found.tree, scale, is_empty=is_poor)}
 
     def describe(self) -> dict[str, Any]:
         """What the tasks add to `result.json`."""
@@ -153,6 +185,12 @@ class Pipeline:
                 header, derivation, mask, overlay_jpeg, values, flags, disc
             )
             return files, []
+
+
+def _anchors(found: Landmarks) -> Anchors | None:
+    disc, fovea = found.disc, found.fovea
+    fovea_px = (fovea.x_px, fovea.y_px) if fovea else None
+    return Anchors((disc.x_px, disc.y_px), disc.diameter_px, fovea_px) if disc else None
 
 
 def _regions(found: Landmarks) -> tuple[Region | None, Region | None]:

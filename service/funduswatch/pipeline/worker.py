@@ -10,7 +10,7 @@ from funduswatch.forest.model import ModelSet
 from funduswatch.imaging.decode import decode_image
 from funduswatch.imaging.overlay import draw_overlay
 from funduswatch.measures.graph import trace_graph
-from funduswatch.measures.vessels import measure_vessels
+from funduswatch.measures.profiles import fit_widths
 from funduswatch.pipeline.metadata import (
     ImageMetadata,
     ModelMetadata,
@@ -39,7 +39,7 @@ def process_image(data: bytes, models: ModelSet, options: Options) -> Result | R
         pipeline = Pipeline(picture, models, options)
     except ImageRefusedError as error:
         return Refusal(error.reason, error.detail, picture.dicom)
-    files = pipeline.render()
+    files = pipeline.render() | pipeline.tabulate()
     origin = (
         f"{hashlib.sha256(data).hexdigest()} {cache_key(models, options)}" if picture.dicom else ""
     )
@@ -59,6 +59,7 @@ def process_image(data: bytes, models: ModelSet, options: Options) -> Result | R
         settings=options.to_dict(),
         quality=pipeline.findings.quality,
         measurements=pipeline.findings.measurements,
+        unmeasured=pipeline.findings.unmeasured,
         outputs={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
         timings_ms=timings_ms | pipeline.timings_ms,
         notes=[*pipeline.findings.notes, *notes],
@@ -72,6 +73,7 @@ def warm_up(models: ModelSet) -> None:
     for model in models:
         task_of(model).code.warm_up(model)
     mask = np.eye(64, dtype=np.bool_)
-    measure_vessels(trace_graph(mask, np.ones_like(mask), diameter_px=1024))
+    fov = np.ones_like(mask)
+    fit_widths(np.zeros((64, 64, 3), np.uint8), mask, fov, trace_graph(mask, fov, diameter_px=1024))
     draw_overlay(np.zeros((64, 64, 3), np.uint8), mask, models.label, [])
     software_versions()

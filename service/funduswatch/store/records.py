@@ -8,12 +8,17 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from funduswatch.measures.catalogue import VERSION_KEY, version_of
 from funduswatch.store.filters import RunFilter, matching_ids
 
 ViewRow = dict[str, Any]
 """One row of a view, by the column names that docs/audit.md lists."""
 
 _BATCH_ROWS = 1000
+_MEASURED = """
+    SELECT measurements, json_extract(metadata, '$.unmeasured') AS unmeasured
+    FROM results WHERE run_id = ?
+"""
 _JSON_COLUMNS = ("quality_scores", "software", "settings", "timings_ms", "dicom")
 
 
@@ -23,6 +28,8 @@ class RunDetail:
 
     run: ViewRow
     measurements: ViewRow
+    unmeasured: dict[str, str]
+    """Why each null measurement is null, by its name without a unit."""
     provenance: ViewRow
     models: list[str]
     outputs: list[ViewRow]
@@ -44,8 +51,14 @@ def export_runs(connection: Connection, wanted: RunFilter, limit: int = -1) -> I
         LEFT JOIN results x ON x.run_id = a.run_id AND a.status = 'done'
     """
     for run in _in_batches(connection, query, wanted, limit):
-        run["measurements"] = json.loads(run["measurements"] or "{}")
+        run["measurements"] = _measurements(run["measurements"])
         yield run
+
+
+def _measurements(stored: str | None) -> ViewRow:
+    """Stored measurements with their version, which old ones lack. Erased ones stay empty."""
+    values = json.loads(stored or "{}") or {}
+    return values | {VERSION_KEY: version_of(values)} if values else {}
 
 
 def audit_columns(connection: Connection) -> list[str]:
@@ -62,14 +75,15 @@ def read_detail(connection: Connection, run_id: int) -> RunDetail | None:
 
     if not 0 < run_id < 2**63 or not (runs := about_run("SELECT * FROM audit WHERE run_id = ?")):
         return None
-    measured = about_run("SELECT measurements FROM results WHERE run_id = ?")
+    measured = next(iter(about_run(_MEASURED)), {})
     provenance = next(iter(about_run("SELECT * FROM provenance WHERE run_id = ?")), {})
     for column in _JSON_COLUMNS if provenance else ():
         provenance[column] = json.loads(provenance[column] or "{}")
     others = "SELECT * FROM audit WHERE arrival_id = ? AND run_id != ? ORDER BY run_id"
     return RunDetail(
         run=runs[0],
-        measurements=json.loads(measured[0]["measurements"]) if measured else {},
+        measurements=_measurements(measured.get("measurements")),
+        unmeasured=json.loads(measured.get("unmeasured") or "{}"),
         provenance=provenance,
         models=[
             row["model"] for row in about_run("SELECT model FROM result_models WHERE run_id = ?")

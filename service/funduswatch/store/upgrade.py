@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from funduswatch.core.build import packaged_folder
 from funduswatch.core.durable import sync_folder, write_synced
 from funduswatch.core.errors import RefusedError, StoreUnavailableError
-from funduswatch.measures.catalogue import KEYS
+from funduswatch.measures.catalogue import FIRST_VERSION, KEYS, VERSION_KEY
 from funduswatch.store.history import operator, record_event
 from funduswatch.store.layout import Layout
 
@@ -65,7 +65,9 @@ def refresh_views(connection: Connection) -> None:
 
 def _measurements_view() -> str:
     """The plus sign keeps SQLite from the index on status, which lets nearly every row by."""
-    measured = ", ".join(f"json_extract(x.measurements, '$.{key}') AS {key}" for key in KEYS)
+    columns = {key: f"json_extract(x.measurements, '$.{key}')" for key in KEYS}
+    columns[VERSION_KEY] = f"coalesce({columns[VERSION_KEY]}, {FIRST_VERSION})"
+    measured = ", ".join(f"{value} AS {key}" for key, value in columns.items())
     return f"""CREATE VIEW measurements AS
         SELECT a.run_id, a.arrival_id, a.source_path, a.patient_id, a.eye, a.camera, a.flags,
                a.model, a.received_at, {measured}

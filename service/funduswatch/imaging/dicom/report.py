@@ -6,7 +6,7 @@ import highdicom as hd
 from pydicom.sr.coding import Code
 
 from funduswatch.imaging.dicom.metadata import DicomMetadata
-from funduswatch.measures.catalogue import CATALOGUE, OUR_SCHEME
+from funduswatch.measures.catalogue import CATALOGUE, NUMBER, OUR_SCHEME, VERSION_KEY
 
 RETINA = Code("5665001", "SCT", "Retina")
 BLOOD_VESSEL = Code("59820001", "SCT", "Blood vessel")
@@ -14,6 +14,8 @@ SIDES = {"L": Code("7771000", "SCT", "Left"), "R": Code("24028007", "SCT", "Righ
 
 _FUNDUS_PHOTOGRAPHY = Code("20067007", "SCT", "Ocular fundus photography")
 _QUALITY_FLAG = Code("QUALITY_FLAG", OUR_SCHEME, "Image quality flag")
+_ITEMS = {key: (each.dicom, unit) for each in CATALOGUE for key, unit in each.keys.items()}
+_ITEMS[VERSION_KEY] = ("MEASURES_VERSION", OUR_SCHEME, "Version of the measurements"), NUMBER
 
 
 def measurement_report(
@@ -31,9 +33,8 @@ def measurement_report(
         finding_sites=[hd.sr.FindingSite(RETINA, laterality=SIDES.get(source.eye or ""))],
         algorithm_id=algorithm,
         measurements=[
-            hd.sr.Measurement(Code(*each.dicom), value, Code(unit.ucum[0], "UCUM", unit.ucum[1]))
-            for each in CATALOGUE
-            for key, unit in each.keys.items()
+            hd.sr.Measurement(Code(*concept), value, Code(unit.ucum[0], "UCUM", unit.ucum[1]))
+            for key, (concept, unit) in _ITEMS.items()
             if (value := measurements.get(key)) is not None
         ],
         qualitative_evaluations=[
