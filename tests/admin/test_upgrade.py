@@ -110,8 +110,14 @@ def test_its_backup_restores_and_its_results_are_rebuilt_with_the_same_masks(cli
     clinic.run("restore", *(clinic.root / "backups").iterdir())
     clinic.run("republish")
     clinic.run("verify")
-    assert files_in(outbox).items() >= masks.items()
-    record = json.loads(clinic.output("IMG0001.dcm", "result.json").read_text())
+    # Today's calibres differ from the first version's, so each result is a new run's.
+    rebuilt = files_in(outbox)
+    assert {data for path, data in rebuilt.items() if path.name == "mask.png"} >= {*masks.values()}
+    versions = "SELECT measurements_version FROM measurements WHERE source_path = ? ORDER BY run_id"
+    assert clinic.sql(versions, "IMG0001.dcm") == [(1,), (1,), (2,), (2,)]
+    name = next(p for p in rebuilt if p.match("IMG0001.dcm_*/result.json"))
+    record = json.loads(rebuilt[name])
+    assert record["unmeasured"]["crae"] == "no_disc"
     assert record["model"]["version"] == "2"
 
 

@@ -126,7 +126,7 @@ def test_a_real_fault_gets_the_flag_whose_remedy_would_help(real_data, name, fla
 
 def measured(source):
     values = vars(funduswatch.analyse(source).measurements)
-    return {key for key, value in values.items() if value is not None}
+    return {key for key, value in values.items() if value is not None} - {"measurements_version"}
 
 
 def test_a_picture_without_vessels_has_null_measurements():

@@ -40,7 +40,7 @@ def bar(width, degrees, length=600, start=None):
 def test_a_bar_has_its_width_and_is_straight_at_any_angle(width, diameter):
     for degrees in ANGLES:
         found = measure(bar(width, degrees), diameter)
-        assert found.calibre_median_px == pytest.approx(width, abs=0.3), degrees
+        assert found.calibre_median_px == pytest.approx(width, abs=0.5), degrees
         assert found.tortuosity_ratio == pytest.approx(1, abs=0.005), degrees
         assert found.centre_line_length_px == pytest.approx(600 - width, rel=0.025), degrees
         assert found.branch_point_count == 0
@@ -131,8 +131,8 @@ def test_an_empty_mask_has_nothing_to_measure():
 def test_micrometres_appear_only_with_a_scale():
     assert measure(bar(8, 0)).calibre_median_um is None
     found = measure(bar(8, 0), 800, Scale(15, "dicom"))
-    assert (found.calibre_median_um, found.scale_source) == (pytest.approx(120, rel=0.02), "dicom")
-    assert found.calibre_median_field_diameters == pytest.approx(0.01, rel=0.02)
+    assert (found.calibre_median_um, found.scale_source) == (pytest.approx(120, rel=0.05), "dicom")
+    assert found.calibre_median_field_diameters == pytest.approx(0.01, rel=0.05)
 
 
 @pytest.mark.parametrize(

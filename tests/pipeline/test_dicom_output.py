@@ -110,6 +110,9 @@ def test_the_report_has_the_measurements_with_units_and_the_eye(result):
     values = {(item.name.value, item.unit.value): item.value for item in group.get_measurements()}
     measured = result.metadata.measurements
     assert values["CALIBRE_MEDIAN", "um"] == pytest.approx(measured.calibre_median_um)
+    assert values["DISC_DIAMETER", "um"] == pytest.approx(measured.disc_diameter_um)
+    assert values["MEASURES_VERSION", "1"] == measured.measurements_version
+    assert len(values) == sum(v is not None for k, v in vars(measured).items() if "scale" not in k)
     assert values["126050", "1"] == pytest.approx(measured.fractal_dimension)
     assert values["BRANCH_POINTS", "{count}"] == measured.branch_point_count
     assert group.finding_sites[0].laterality.meaning == "Left"

@@ -1,3 +1,4 @@
+import csv
 import io
 import json
 import pickle
@@ -12,6 +13,7 @@ import funduswatch
 from funduswatch import ImageRefusedError, Reason
 from funduswatch.forest.model import ModelSet
 from funduswatch.imaging.decode import picture_from_array
+from funduswatch.measures.catalogue import CATALOGUE
 from funduswatch.pipeline.metadata import Options, Refusal, ResultMetadata
 from funduswatch.pipeline.steps import Pipeline
 from funduswatch.pipeline.worker import process_image
@@ -131,12 +133,26 @@ def test_the_manual_gives_every_reason_with_its_remedy():
         assert f"| `{reason}` | {reason.summary} | {reason.remedy} |" in manual
 
 
+def test_a_result_has_its_segments_and_a_reason_for_each_null(result):
+    rows = list(csv.DictReader(io.StringIO(result.files["segments.csv"].decode())))
+    measured, reasons = vars(result.metadata.measurements), result.metadata.unmeasured
+    total = sum(float(row["length_px"]) for row in rows)
+    assert total == pytest.approx(measured["centre_line_length_px"], rel=0.001)
+    assert {"A", "B", "C", "outside"} <= {row["zone"] for row in rows}
+    assert {each.name for each in CATALOGUE if measured[next(iter(each.keys))] is None} == {
+        *reasons
+    }
+
+
 def test_the_pipeline_gives_the_same_findings_from_a_given_mask(result):
     picture = picture_from_array(RGB.copy())
     predicted = Pipeline(picture, load_models(), Options())
     mask = predicted.predictions["vessels"].mask
     given = Pipeline(picture, ModelSet(()), Options(), {"vessels": mask.astype(np.uint8) * 255})
-    assert given.findings.measurements == predicted.findings.measurements
+    expected, found = (vars(each.findings.measurements) for each in (predicted, given))
+    known = {key: value for key, value in found.items() if value is not None}
+    assert known.items() <= expected.items() and "calibre_median_px" in known
+    assert given.findings.unmeasured["crae"] == "no_disc"
     assert given.render()["mask.png"] == result.files["mask.png"]
     half = Pipeline(picture, load_models(), Options(), {"vessels": np.triu(mask)})
     assert 0 < half.describe()["vessel_px"] == np.triu(mask).sum() < mask.sum()
