@@ -114,3 +114,12 @@ def test_a_backup_or_verification_that_is_overdue_or_has_failed_warns(clinic):
     clinic.run("verify")
     assert chores(1) == set()
     assert all(status_of(clinic).last_good.values())
+
+
+def test_a_site_that_still_uses_an_older_cascade_is_told_of_the_better_one(clinic):
+    assert status_of(clinic).advice is None
+    clinic.run("models", "activate", "cascade@2")
+    printed = clinic.run("status", code=2)
+    assert "main veins" in printed
+    clinic.run(*printed.split("To use it: funduswatch ")[1].split()[:3])
+    assert status_of(clinic).advice is None

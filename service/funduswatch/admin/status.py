@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from funduswatch.core.mounts import answer_within
 from funduswatch.core.settings import Settings
-from funduswatch.retina.tasks import VESSELS
+from funduswatch.retina.tasks import VESSELS, shipped_models
 from funduswatch.store import registry, summaries
 from funduswatch.store.database import Database
 from funduswatch.store.history import read_head, site_event
@@ -63,6 +63,8 @@ class StatusReport:
     active_model: str | None
     """The vessel model."""
     active_models: dict[str, str]
+    advice: str | None
+    """Set if this release ships a model that mends a known fault of the active one."""
     backlog: Backlog
     backlog_age_seconds: float | None
     disks: dict[str, Disk]
@@ -128,6 +130,7 @@ def read_status(settings: Settings, database: Database, now: datetime) -> Status
         health,
         models.get(VESSELS),
         models,
+        _model_advice(models.get(VESSELS)),
         backlog,
         age_seconds,
         disks,
@@ -161,6 +164,16 @@ def service_problems(
 def seconds_since(timestamp: str | None, now: datetime) -> float | None:
     """The seconds from a stored time to `now`, or None if there is no such time."""
     return (now - datetime.fromisoformat(timestamp)).total_seconds() if timestamp else None
+
+
+def _model_advice(active: str | None) -> str | None:
+    if active not in ("cascade@1", "cascade@2"):
+        return None
+    better = [path.stem for path in shipped_models() if path.stem.startswith("cascade@")][-1]
+    return (
+        f"{better} is better than {active}, which can lose whole main veins on cameras with a "
+        f"field of 30° or less. To use it: funduswatch models activate {better}"
+    )
 
 
 def _chore(connection: Connection, name: str, now: datetime) -> tuple[str | None, Problem | None]:

@@ -93,6 +93,7 @@ def _print_text(found: "StatusReport") -> None:
     for run in found.recent_failures:
         event = f"run {run['run_id']} at {local_time(run['finished_at'])}: {run['reason']}"
         rows.append((run["status"].capitalize(), event))
+    rows += [("Better model", found.advice)] if found.advice else []
     print_table([*rows, ("History's head", found.history_head or "none yet")])
 
 
