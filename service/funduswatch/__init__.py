@@ -2,6 +2,7 @@
 
 result = funduswatch.segment("eye.jpg")    # .mask, .probability, .fov
 result = funduswatch.analyse("eye.dcm")    # the same, and .anatomy, .quality, .measurements
+rows = funduswatch.analyse_many("study/")  # one for each file, for pandas.DataFrame
 """
 
 import importlib
@@ -12,7 +13,8 @@ from funduswatch.core.errors import FunduswatchError, ImageRefusedError, ModelEr
 from funduswatch.core.reasons import Reason
 
 if TYPE_CHECKING:
-    from funduswatch.pipeline.library import Analysis, analyse, segment
+    from funduswatch.library.analysis import Analysis, analyse, segment
+    from funduswatch.library.many import analyse_many
 
 __version__ = BUILD
 __all__ = [
@@ -22,6 +24,7 @@ __all__ = [
     "ModelError",
     "Reason",
     "analyse",
+    "analyse_many",
     "segment",
 ]
 
@@ -29,7 +32,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Load NumPy, Numba and OpenCV on first use, so that `funduswatch --help` need not wait."""
     if name in __all__:
-        return getattr(importlib.import_module("funduswatch.pipeline.library"), name)
+        module = "many" if name == "analyse_many" else "analysis"
+        return getattr(importlib.import_module(f"funduswatch.library.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

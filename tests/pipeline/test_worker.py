@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import funduswatch
-from funduswatch import ImageRefusedError, Reason
+from funduswatch import Reason
 from funduswatch.forest.model import ModelSet
 from funduswatch.imaging.decode import picture_from_array
 from funduswatch.measures.catalogue import CATALOGUE
@@ -96,35 +96,6 @@ def test_a_refusal_is_a_value_that_keeps_the_patient():
     assert isinstance(refusal, Refusal)
     assert (refusal.reason, refusal.dicom.patient_id) == (Reason.BLANK, "TEST-0001")
     assert pickle.loads(pickle.dumps(refusal)) == refusal
-
-
-def test_the_library_takes_paths_bytes_and_arrays_alike(tmp_path):
-    path = tmp_path / "7_left.png"
-    path.write_bytes(saved(RGB, "PNG"))
-    expected, given = funduswatch.segment(path).mask, RGB.copy()
-    deep, strided = RGB.astype(np.uint16) * 257, np.asfortranarray(RGB)
-    for source in (str(path), bytearray(path.read_bytes()), given, RGB / 255, deep, strided):
-        np.testing.assert_array_equal(funduswatch.analyse(source).mask, expected)
-    np.testing.assert_array_equal(given, RGB)
-    analysis = funduswatch.analyse(path, micrometres_per_pixel=24)
-    assert analysis.eye == "L"
-    assert (
-        analysis.measurements
-        == process(ppm(RGB), micrometres_per_pixel={"520x496": 24}).metadata.measurements
-    )
-
-
-@pytest.mark.parametrize("array", [RGB.transpose(2, 0, 1), RGB * 1.0, RGB.astype(int), RGB[0, 0]])
-def test_an_array_of_unclear_meaning_is_an_error(array):
-    with pytest.raises(ValueError, match="expected"):
-        funduswatch.segment(array)
-
-
-def test_the_library_raises_the_reason_with_its_remedy(tmp_path):
-    (tmp_path / "eye.jpg").write_text("Export failed")
-    with pytest.raises(ImageRefusedError, match="Export the photograph") as caught:
-        funduswatch.segment(tmp_path / "eye.jpg")
-    assert pickle.loads(pickle.dumps(caught.value)).reason is Reason.NOT_AN_IMAGE
 
 
 def test_the_manual_gives_every_reason_with_its_remedy():

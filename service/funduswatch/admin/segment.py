@@ -93,11 +93,7 @@ class ResultFolders:
         names = (str(stem.with_name(name)) for name in stem_paths(stem.name))
         paths = self._untried.setdefault(stem, (p for p in names if p not in self.subfolders))
         path = self._out.free_path(paths)
-        try:
-            self._out.stage("result", complete_folder(files, document)[0])
-            self._out.publish("result", path)
-        finally:
-            self._out.discard("result")
+        self._out.put(path, complete_folder(files, document)[0])
         return self._written(self._out.root / path, document)
 
     def _written(self, folder: Path, document: Document) -> Written:

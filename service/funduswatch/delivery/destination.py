@@ -135,6 +135,14 @@ class Destination:
             os.rename(self._prefix + key, name, src_dir_fd=staging, dst_dir_fd=folder)
             sync_folder(folder)
 
+    def put(self, path: str, content: Content) -> None:
+        """Stage and publish in one go, where nothing has to be recorded between the two."""
+        try:
+            self.stage("result", content)
+            self.publish("result", path)
+        finally:
+            self.discard("result")
+
     def discard(self, key: str) -> None:
         """Remove what is staged under `key`, if anything is."""
         with self._explained():

@@ -3,6 +3,7 @@
 import io
 import struct
 
+import cv2
 import numpy as np
 import simplejpeg
 from isal import isal_zlib
@@ -56,3 +57,10 @@ def thumbnail_jpeg(overlay_jpeg: bytes, side_px: int) -> bytes:
         small = io.BytesIO()
         image.save(small, "JPEG", quality=85, subsampling=0)
     return small.getvalue()
+
+
+def encode_preview(rgb: NDArray[np.uint8], side_px: int = 1200) -> bytes:
+    """A JPEG of an (H, W, 3) picture, made smaller if its longer side is above `side_px`."""
+    zoom = min(1, side_px / max(rgb.shape[:2]))
+    small = cv2.resize(rgb, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+    return encode_jpeg(np.asarray(small, np.uint8))

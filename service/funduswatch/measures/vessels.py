@@ -28,6 +28,20 @@ def choose_scale(
     return None
 
 
+class ImplausibleScaleError(ValueError):
+    """A scale under which the field would not have the size of a real one."""
+
+
+def check_scale(diameter_px: float, um_per_px: float) -> None:
+    """Raise `ImplausibleScaleError` for a scale that `choose_scale` would pass over."""
+    if choose_scale(diameter_px, None, um_per_px) is None:
+        low, high = (um / diameter_px for um in _PLAUSIBLE_FIELD_UM)
+        raise ImplausibleScaleError(
+            f"micrometres_per_pixel={um_per_px} is implausible: a field of view that is "
+            f"{diameter_px:.0f} pixels wide has from {low:.3g} to {high:.3g}"
+        )
+
+
 def measure_vessels(tree: VesselTree, fov: NDArray[np.bool_]) -> dict[str, float | Unmeasured]:
     """Every measurement of the catalogue by name, with lengths in pixels, or why there is none.
 

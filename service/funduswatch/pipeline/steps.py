@@ -57,7 +57,8 @@ class Pipeline:
     """One photograph's way through the steps. Each step runs once, and only if it is asked for.
 
     `masks` are (H, W) arrays by task name, each of which stands in for that task's model. A task
-    with neither a model nor a mask is left out. Raises `ImageRefusedError` if there is no fundus.
+    with neither a model nor a mask is left out. `known` are predictions that are made already.
+    Raises `ImageRefusedError` if there is no fundus.
     """
 
     def __init__(
@@ -66,8 +67,10 @@ class Pipeline:
         models: ModelSet,
         options: Options,
         masks: Mapping[str, NDArray[Any]] | None = None,
+        known: Mapping[str, Any] | None = None,
     ) -> None:
-        self.picture, self._options, self._masks = picture, options, masks or {}
+        self.picture, self.options = picture, options
+        self._masks, self._known = masks or {}, known or {}
         self.models = {task_of(m).name: m for m in models if task_of(m).name not in self._masks}
         self.timings_ms: dict[str, float] = {}
         if any(mask.shape != picture.rgb.shape[:2] for mask in self._masks.values()):
@@ -80,7 +83,9 @@ class Pipeline:
         """Predict: each task's prediction, by the task's name."""
         found: dict[str, Any] = {}
         for task in TASKS:
-            if task.name in self._masks:
+            if task.name in self._known:
+                found[task.name] = self._known[task.name]
+            elif task.name in self._masks:
                 found[task.name] = task.code.from_mask(self._masks[task.name], self.field)
             elif model := self.models.get(task.name):
                 with timed(self.timings_ms, "segment" if task.name == VESSELS else task.name):
@@ -97,7 +102,7 @@ class Pipeline:
         """Measure: the vessel graph, the measurements, and the photograph's quality."""
         rgb, dicom, vessels = self.picture.rgb, self.picture.dicom, self.predictions[VESSELS]
         with timed(self.timings_ms, "measure"):
-            (height, width), site = rgb.shape[:2], self._options.micrometres_per_pixel
+            (height, width), site = rgb.shape[:2], self.options.micrometres_per_pixel
             scale = choose_scale(
                 self.field.diameter_px,
                 dicom.pixel_spacing_um if dicom else None,
@@ -165,7 +170,7 @@ class Pipeline:
 
         `origin` stands for all that went into them, and goes into their UIDs.
         """
-        if (header := self.picture.dicom_header) is None or not self._options.dicom_output:
+        if (header := self.picture.dicom_header) is None or not self.options.dicom_output:
             return {}, []
         with timed(self.timings_ms, "dicom"):
             from funduswatch.imaging.dicom import output  # highdicom is slow to load.

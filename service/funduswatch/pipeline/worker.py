@@ -1,6 +1,7 @@
 """The one function that every worker runs, whether in a process here or on a cluster."""
 
 import hashlib
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -39,14 +40,19 @@ def process_image(data: bytes, models: ModelSet, options: Options) -> Result | R
         pipeline = Pipeline(picture, models, options)
     except ImageRefusedError as error:
         return Refusal(error.reason, error.detail, picture.dicom)
+    pipeline.timings_ms = timings_ms | pipeline.timings_ms
+    return result_of(pipeline, hashlib.sha256(data).hexdigest() if picture.dicom else "", {})
+
+
+def result_of(pipeline: Pipeline, source_sha256: str, given: Mapping[str, ModelMetadata]) -> Result:
+    """Run a pipeline to its end. `given` stands for the masks that no model made."""
+    picture, options = pipeline.picture, pipeline.options
     files = pipeline.render() | pipeline.tabulate()
-    origin = (
-        f"{hashlib.sha256(data).hexdigest()} {cache_key(models, options)}" if picture.dicom else ""
-    )
+    origin = f"{source_sha256} {cache_key(ModelSet(tuple(pipeline.models.values())), options)}"
     derived, notes = pipeline.render_dicom(files["overlay.jpg"], origin)
     files |= derived
     height, width = picture.rgb.shape[:2]
-    used = {task: ModelMetadata.of(model) for task, model in pipeline.models.items()}
+    used = {task: ModelMetadata.of(model) for task, model in pipeline.models.items()} | {**given}
     metadata = ResultMetadata(
         image=ImageMetadata(
             picture.format, picture.decoder, width, height, picture.bits, picture.is_grey
@@ -61,7 +67,7 @@ def process_image(data: bytes, models: ModelSet, options: Options) -> Result | R
         measurements=pipeline.findings.measurements,
         unmeasured=pipeline.findings.unmeasured,
         outputs={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
-        timings_ms=timings_ms | pipeline.timings_ms,
+        timings_ms=pipeline.timings_ms,
         notes=[*pipeline.findings.notes, *notes],
         **pipeline.describe(),
     )

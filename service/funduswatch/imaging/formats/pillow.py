@@ -1,9 +1,11 @@
 """BMP, GIF and WebP, which Pillow reads as they are."""
 
 import io
+from typing import Any
 
 import numpy as np
-from PIL import Image
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
 
 from funduswatch.core.errors import ImageRefusedError
 from funduswatch.core.reasons import Reason
@@ -43,6 +45,20 @@ def read(data: bytes) -> Raster:
         frame_count=frames,
         unguarded=in_file_order if is_bmp else None,
     )
+
+
+def pixels_of(image: object) -> NDArray[Any]:
+    """The samples of an opened Pillow image, upright as its EXIF data has it displayed."""
+    if not isinstance(image, Image.Image):
+        raise TypeError(
+            f"expected a path, bytes, a Pillow image or an array, not {type(image).__name__}"
+        )
+    check_dimensions(*image.size)
+    upright = ImageOps.exif_transpose(image)
+    if upright.mode.startswith("I"):
+        return np.asarray(upright).clip(0, 2**16 - 1).astype(np.uint16)
+    is_plain = upright.mode in ("L", "F", "RGB", "RGBA")
+    return np.asarray(upright if is_plain else upright.convert("RGBA"))
 
 
 def _require_end(data: bytes) -> None:

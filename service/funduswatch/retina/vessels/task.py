@@ -26,6 +26,10 @@ class GivenVessels:
     fov: NDArray[np.bool_]
     probability_u8: NDArray[np.uint8]
 
+    @property
+    def probability(self) -> NDArray[np.float32]:
+        return self.mask.astype(np.float32)
+
 
 _graphs: WeakKeyDictionary[Segmentation | GivenVessels, VesselGraph] = WeakKeyDictionary()
 
