@@ -1,8 +1,9 @@
 """The whole product, with default settings and every output on.
 
-python -m benchmarks.product DATA_FOLDER YARDSTICK_SCRIPT [--only PART...] [--scale 0.1]
+python -m benchmarks.product DATA_FOLDER [--only PART...] [--scale 0.1]
 
-It needs root and bindfs for the mount that raises no events, and 25 GB in the temporary folder.
+It needs the `benchmarks` extra, root and bindfs for the mount that raises no events, and 25 GB in
+the temporary folder.
 """
 
 import argparse
@@ -15,7 +16,6 @@ def main() -> None:
     parts = ("interfaces", "drain", "latency", "backlog", "handled", "burst")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("yardstick", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--scale", type=float, default=1, help="Multiplies every count and wait.")
     given = parser.parse_args()
@@ -28,7 +28,7 @@ def main() -> None:
     if "interfaces" in given.only:
         interfaces.measure(paths[0], scaled(12))
     if "drain" in given.only:
-        throughput.measure_draining(paths, given.yardstick, scaled(200))
+        throughput.measure_draining(paths, scaled(200))
     if "latency" in given.only:
         throughput.measure_latency(photographs, scaled(20))
     if "backlog" in given.only:

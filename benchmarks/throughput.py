@@ -20,9 +20,9 @@ from benchmarks.bench_site import (
 from tests.support.shares import Share
 
 
-def yardstick_rate(script: Path, paths: list[Path]) -> float:
+def yardstick_rate(paths: list[Path]) -> float:
     """Images a second of two processes at once, by their own CPU time, which favours them."""
-    command = [sys.executable, script, "1024", *paths]
+    command = [sys.executable, "-m", "benchmarks.yardstick", "1024", *paths]
     both = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
     return sum(1 / float(process.communicate()[0]) for process in both)
 
@@ -47,9 +47,9 @@ def drain_rate(photographs: list[bytes], total: int, **settings) -> float:
         return rate
 
 
-def measure_draining(paths: list[Path], yardstick: Path, total: int) -> None:
+def measure_draining(paths: list[Path], total: int) -> None:
     photographs = [path.read_bytes() for path in paths]
-    peer = yardstick_rate(yardstick, paths[:: max(1, len(paths) // min(total, 15))])
+    peer = yardstick_rate(paths[:: max(1, len(paths) // min(total, 15))])
     say("Two yardstick processes at 1024", f"{peer:.2f} a second")
     two, one = (drain_rate(photographs, total, workers=workers) for workers in (2, 1))
     say("  Against the yardstick (target 2x)", f"{two / peer:.2f}x")
