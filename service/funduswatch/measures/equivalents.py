@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from funduswatch.measures.catalogue import KINDS, ZONES, Unmeasured
 from funduswatch.measures.centre_lines import Floats
-from funduswatch.measures.skeleton import Indices
 from funduswatch.measures.tree import VesselTree
 from funduswatch.measures.zones import Anchors
 
@@ -24,7 +23,9 @@ _MIN_SHARE_IN_VIEW = 0.98
 _TEMPORAL_DEGREES = 85
 # An arcade often runs right along the temporal limit. Averaging over limits to either side lets it
 # count in part, where one limit would count it in one photograph and not in the next.
-_TEMPORAL_LIMITS_DEGREES = _TEMPORAL_DEGREES + np.linspace(-15, 15, 31)
+_TEMPORAL_LIMITS_DEGREES = _TEMPORAL_DEGREES + np.linspace(-10, 10, 11)
+# Likewise, a vessel of doubtful kind counts in part: these are the probabilities that it must pass.
+_LEAST_CHANCES = np.array([0.2, 0.35, 0.5, 0.65, 0.8])
 # A width is the segment's median over the circles' span and this many disc radii more.
 _WIDTH_MARGIN_RADII = 0.25
 # An artery and a vein that touch are one segment, this much wider than the vessels that lead
@@ -36,9 +37,14 @@ _ARCADE_SHARES_OF_AXIS = (0.6, 0.8)
 class _Crossings(NamedTuple):
     """Each array is (circles, vessels). A vessel has width 0 on a circle that it does not cross."""
 
-    kinds: Indices
+    artery_shares: Floats
     widths_px: Floats
     bearings_degrees: Floats
+
+    def widths_of(self, kind: str, least_chance: float = 0.5) -> Floats:
+        """The widths, with 0 for the vessels that are no likelier than that to be of the kind."""
+        chances = self.artery_shares if kind == "artery" else 1 - self.artery_shares
+        return self.widths_px * (chances > least_chance)
 
 
 def knudtson(widths: Floats, kind: str) -> Floats:
@@ -103,14 +109,13 @@ def _in_view(crossings: _Crossings, shares: Floats) -> _Crossings | Unmeasured:
 
 
 def _equivalent(found: _Crossings, kind: str, count: int, limits: Floats) -> float | Unmeasured:
-    """The mean, over the limits on the bearing, of the middle half of the circles' values."""
+    """The mean, over the limits and chances, of the middle half of the circles' values."""
     is_within = np.abs(found.bearings_degrees) <= limits[:, np.newaxis, np.newaxis]
-    widths = found.widths_px * (is_within & (found.kinds == KINDS.index(kind)))
-    widest = np.sort(widths)[..., -count:]
-    if np.count_nonzero(widest[-1], axis=1).max() < count:
+    if np.count_nonzero(found.widths_of(kind) * is_within[-1], axis=1).max() < count:
         return Unmeasured.TOO_FEW_VESSELS
     # The thinnest of them comes and goes from circle to circle, and adds little where it is seen.
-    merged = np.sort(knudtson(widest, kind))
+    widths = np.concatenate([found.widths_of(kind, each) * is_within for each in _LEAST_CHANCES])
+    merged = np.sort(knudtson(np.sort(widths)[..., -count:], kind))
     quarter = merged.shape[1] // 4
     return float(merged[:, quarter:-quarter].mean())
 
@@ -118,8 +123,7 @@ def _equivalent(found: _Crossings, kind: str, count: int, limits: Floats) -> flo
 def _arcade_angle(found: _Crossings, kind: str) -> float | Unmeasured:
     angle = 0.0
     for bearings in (found.bearings_degrees, -found.bearings_degrees):
-        is_chosen = (found.kinds == KINDS.index(kind)) & (bearings > 0)
-        widths = found.widths_px * (is_chosen & (bearings <= _TEMPORAL_DEGREES))
+        widths = found.widths_of(kind) * ((bearings > 0) & (bearings <= _TEMPORAL_DEGREES))
         if len(circles := np.flatnonzero(widths.any(axis=1))) < _MIN_CIRCLES:
             return Unmeasured.TOO_FEW_VESSELS
         angle += float(np.median(bearings[circles, widths[circles].argmax(axis=1)]))
@@ -165,4 +169,4 @@ def _crossings(tree: VesselTree, anchors: Anchors, radii: Floats) -> _Crossings:
     vessels, columns = np.unique(found, return_inverse=True)
     table = np.zeros((2, len(radii), len(vessels)))
     table[:, rows, columns] = np.take(widths, found), list(crossed.values())
-    return _Crossings(np.tile(kinds[vessels], (len(radii), 1)), *table)
+    return _Crossings(np.tile(tree.artery_shares[vessels], (len(radii), 1)), *table)
