@@ -9,8 +9,8 @@ from funduswatch.measures.centre_lines import Floats
 from funduswatch.measures.tree import VesselTree
 from funduswatch.measures.zones import Anchors
 
-# About 40 micrometres. Whether a thinner vessel is found depends on the photograph's sharpness.
-MIN_WIDTH_DISCS = 1 / 45
+# About 30 micrometres. Whether a thinner vessel is found depends on the photograph's sharpness.
+MIN_WIDTH_DISCS = 1 / 60
 _MIN_SHARE_IN_VIEW = 0.9
 _MIN_LENGTH_DISCS = 1.0
 _MIN_FORKS = 3

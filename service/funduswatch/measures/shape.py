@@ -15,11 +15,11 @@ BOX_SIDES_PX = (4, 8, 16, 32, 64)
 # Courses have this many points to a disc diameter, so that bends mean the same on every camera.
 POINTS_PER_DISC = 64
 _PAINTED_PX_PER_DISC = 128
-_SMOOTHING_POINTS = 4.0
+_SMOOTHING_POINTS = 7.0
 _MAX_ONWARD_TURN_DEGREES = 50
 _STRETCH_DISCS = (0.25, 1.0)
 # Curvature must pass this, in radians per disc diameter, before a vessel counts as turning back.
-_MIN_CURVATURE = 0.5
+_MIN_CURVATURE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +172,7 @@ def fractal_dimension(mask: NDArray[np.bool_]) -> float | None:
         return None
     # One grid's count depends on where its lines fall. So each side is counted on four grids,
     # half a box apart, which the level below gives at no cost.
-    counts, halves = [], _merge(mask)[::2, ::2]
+    counts, halves = [], _merge(mask, step=2)
     for _ in BOX_SIDES_PX:
         boxes = _merge(halves)
         counts.append(np.count_nonzero(boxes) / 4)
@@ -180,9 +180,10 @@ def fractal_dimension(mask: NDArray[np.bool_]) -> float | None:
     return float(-np.polyfit(np.log(BOX_SIDES_PX), np.log(counts), 1)[0])
 
 
-def _merge(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Whether each 2 x 2 block that touches the plane holds anything."""
-    padded = np.pad(cells, 1)
-    rows = padded[:-1] | padded[1:]
-    blocks: NDArray[np.bool_] = rows[:, :-1] | rows[:, 1:]
+def _merge(cells: NDArray[np.bool_], step: int = 1) -> NDArray[np.bool_]:
+    """Whether each 2 x 2 block that touches the plane holds anything, at every `step`th place."""
+    padded = np.zeros(np.add(cells.shape, 2), np.bool_)
+    padded[1:-1, 1:-1] = cells
+    rows = padded[:-1:step] | padded[1::step]
+    blocks: NDArray[np.bool_] = rows[:, :-1:step] | rows[:, 1::step]
     return blocks
