@@ -20,7 +20,7 @@ from funduswatch.measures.centre_lines import Floats
 from funduswatch.measures.graph import VesselGraph
 from funduswatch.measures.skeleton import Indices, Plane
 
-_PIECE_POINTS = 12
+_PIECE_POINTS, _POINTS_PER_CUT = 12, 2
 _SAMPLES = 29
 _MIDDLE = _SAMPLES // 2
 # A profile reaches to either side by these shares of the mask's width and of the field's diameter.
@@ -130,16 +130,16 @@ def _sample_profiles(
     for piece in range(count):
         # The graph has no width within two points of a segment's end, so neighbours exist.
         total = cuts = 0.0
-        for index in range(pieces[piece], pieces[piece + 1]):
+        for index in range(pieces[piece], pieces[piece + 1], _POINTS_PER_CUT):
             if mask_widths[index] > 0:
                 total += mask_widths[index]
                 cuts += 1
-        if cuts < 3:
+        if cuts < 2:
             continue
         spacing = spacings[piece] = (_REACH_WIDTHS * total / cuts + margin_px) / _MIDDLE
         guesses[piece] = total / cuts / spacing
         own = 0.65 * guesses[piece] + 1 / min(spacing, 1.0)
-        for index in range(pieces[piece], pieces[piece + 1]):
+        for index in range(pieces[piece], pieces[piece + 1], _POINTS_PER_CUT):
             if not mask_widths[index] > 0:
                 continue
             across_x = points[index + 2, 1] - points[index - 2, 1]
