@@ -51,7 +51,7 @@ def test_a_run_from_before_a_measurement_existed_shows_the_others():
 def test_a_null_measurement_shows_its_reason():
     values = VALUES | {"crae": Unmeasured.ZONE_NOT_IN_VIEW}
     shown = describe_measurements(vars(in_all_units(values, None)), reasons_in(values))
-    assert shown["CRAE"] == "Zone not in view"
+    assert shown["CRAE"] == "Out of view"
 
 
 def test_a_comparison_across_versions_leaves_out_what_has_changed_and_says_so():

@@ -69,6 +69,15 @@ def test_today_shows_thumbnails_newest_first_with_flags_and_failures_marked(sign
     expect(page.locator("main")).to_contain_text("Export the photograph from the camera again")
 
 
+def test_a_run_shows_its_main_measurements_and_the_rest_on_request(signed_in):
+    page, clinic, _ = signed_in
+    page.goto(f"/runs/{clinic.row(SCAN)['run_id']}")
+    expect(page.get_by_text("Temporal AVR")).to_be_visible()
+    assert page.locator(".numbers dt:visible").count() <= 10
+    page.get_by_text("More measurements").click()
+    expect(page.get_by_text("Vein calibre, zone B")).to_be_visible()
+
+
 def test_keyboard_alone_goes_from_search_to_a_zoomed_image_without_its_overlay(signed_in):
     page, _, _ = signed_in
     page.goto("/")

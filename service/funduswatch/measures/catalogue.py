@@ -37,10 +37,11 @@ class Unmeasured(StrEnum):
     def label(self) -> str:
         """In words, for people."""
         return {
-            Unmeasured.TOO_POOR: "Picture too poor",
+            Unmeasured.TOO_POOR: "Poor picture",
+            Unmeasured.ZONE_NOT_IN_VIEW: "Out of view",
             Unmeasured.NO_DISC: "No disc found",
             Unmeasured.NO_FOVEA: "No fovea found",
-            Unmeasured.NO_ARTERY_VEIN: "Vessels not classified",
+            Unmeasured.NO_ARTERY_VEIN: "Unclassified",
         }.get(self, self.replace("_", " ").capitalize())
 
 
