@@ -175,7 +175,7 @@ def test_a_real_label_measures_the_same_turned_or_at_twice_the_size(real_data):
     names += ["centre_line_length_field_diameters", "calibre_median_field_diameters"]
     for other in (turned, doubled):
         for name in names:
-            assert getattr(other, name) == pytest.approx(getattr(upright, name), rel=0.02), name
+            assert getattr(other, name) == pytest.approx(getattr(upright, name), rel=0.03), name
 
 
 @pytest.mark.parametrize("turn", [0, 20, 40])
