@@ -47,6 +47,9 @@ models: $(READY)
 	$(BIN)/funduswatch train --manifest $(DATA)/anatomy.csv --dataset idrid --dataset hrf \
 		--credits service/funduswatch/retina/landmarks/models/credits.toml \
 		--method landmarks --name landmarks --version 1 --out build/models/landmarks@1.fwm
+	$(BIN)/funduswatch train --manifest $(DATA)/anatomy.csv --dataset hrf \
+		--credits service/funduswatch/retina/artery_vein/models/credits.toml \
+		--method artery_vein --name artery_vein --version 1 --out build/models/artery_vein@1.fwm
 
 # Pins the newest releases that pyproject.toml allows. Run the tests before committing them.
 constraints:

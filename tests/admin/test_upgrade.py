@@ -90,6 +90,7 @@ def test_every_record_and_file_is_as_it_was_and_the_service_carries_on(clinic, r
     assert len(clinic.audit()) == len(before["audit"])
     assert json.loads(clinic.run("models", "show", "landmarks", "--json"))["activations"]
     assert clinic.output("half.jpg", "disc.png").exists()
+    assert clinic.output("half.jpg", "artery_vein.png").exists()
     assert (clinic.row("half.jpg")["status"], clinic.row("half.jpg")["model"]) == (
         "done",
         "cascade@2",

@@ -44,7 +44,7 @@ def test_missing_files_are_named_and_a_filter_narrows_the_check(clinic):
     shutil.rmtree(clinic.output("=1+1.jpg", ""))
     report = clinic.run("verify", code=1)
     assert f"MISSING original of run {clinic.row(SCAN)['run_id']}" in report
-    assert report.count("MISSING output") == 7
+    assert report.count("MISSING output") == 8
     clinic.run("verify", "--patient", "P1000")
 
 

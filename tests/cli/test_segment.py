@@ -17,7 +17,7 @@ from tests.support.pictures import dicom, photograph, ppm, saved
 
 JPEG = saved(photograph(), "JPEG", quality=95)
 OUTPUTS = {"mask.png", "fov.png", "probability.png", "disc.png", "overlay.jpg", "result.json"}
-OUTPUTS |= {"segments.csv"}
+OUTPUTS |= {"segments.csv", "artery_vein.png"}
 
 
 @pytest.fixture(autouse=True)

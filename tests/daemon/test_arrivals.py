@@ -38,7 +38,7 @@ def test_a_photograph_becomes_a_result_folder_and_a_row(site):
     folder = site.outbox / row["result_dir"]
     assert row["result_dir"].startswith(f"room 1/{PATIENT}_id77_OD.jpg")
     names = {"mask.png", "overlay.jpg", "fov.png", "probability.png", "disc.png", "result.json"}
-    names |= {"segments.csv"}
+    names |= {"segments.csv", "artery_vein.png"}
     assert {file.name for file in folder.iterdir()} == names
     assert (row["source_sha256"], row["patient_id"], row["eye"]) == (sha256(jpeg(1)), "77", "R")
     assert row["mask_sha256"] == sha256((folder / "mask.png").read_bytes())

@@ -12,6 +12,7 @@ import pydicom
 import pytest
 from PIL import Image
 from pydicom import uid
+from pydicom.sr.codedict import codes
 
 from funduswatch import Reason
 from funduswatch.imaging.decode import decode_image
@@ -83,20 +84,28 @@ def test_the_mask_and_the_overlay_read_back(result):
         written = Image.open(io.BytesIO(result.files[name]))
         np.testing.assert_array_equal(mask[0, ..., index] * 255, written)
     assert segmentation.get_segment_description(2).segment_label == "Optic disc"
+    classes = np.asarray(Image.open(io.BytesIO(result.files["artery_vein.png"])))
+    for number, kind, code in ((3, 1, codes.SCT.Artery), (4, 2, codes.SCT.Vein)):
+        np.testing.assert_array_equal(mask[0, ..., number - 1], np.isin(classes, (kind, 3)))
+        description = segmentation.get_segment_description(number)
+        assert description.segmented_property_type == code
+        assert description.algorithm_identification.name == "funduswatch artery_vein"
     overlay = np.asarray(Image.open(io.BytesIO(result.files["overlay.jpg"])), int)
     assert np.abs(read(result)[1].pixel_array - overlay).mean() < 1
 
 
-def test_a_photograph_without_a_disc_has_one_segment_and_no_disc_file():
+def test_a_photograph_without_a_disc_has_no_disc_segment_and_no_disc_file():
     cut = process(dicom(np.ascontiguousarray(RGB[:, 150:])))
     assert "disc.png" not in cut.files and cut.metadata.anatomy["disc"] is None
-    assert len(read(cut)[0].SegmentSequence) == 1
+    labels = [segment.SegmentLabel for segment in read(cut)[0].SegmentSequence]
+    assert labels == ["Retinal vessels", "Retinal arteries", "Retinal veins"]
 
 
 def test_the_overlay_marks_the_disc_and_the_fovea(result):
     overlay = np.asarray(Image.open(io.BytesIO(result.files["overlay.jpg"])))
+    mask = np.asarray(Image.open(io.BytesIO(result.files["mask.png"])))
     is_white = (overlay.min(axis=2) > 170) & (RGB[..., 2] < 120) & (RGB[..., 0] > 80)
-    rows, columns = np.nonzero(is_white[:-40])  # The caption is white too.
+    rows, columns = np.nonzero(is_white[:-70] & (mask[:-70] == 0))  # Captions and crossings too.
     disc, fovea = (result.metadata.anatomy[name] for name in ("disc", "fovea"))
     radii = np.hypot(columns - disc["x_px"], rows - disc["y_px"]) / disc["diameter_px"]
     on_ring = abs(radii - 0.5) < 0.1

@@ -13,6 +13,7 @@ import funduswatch
 from funduswatch import Reason
 from funduswatch.forest.model import ModelSet
 from funduswatch.imaging.decode import picture_from_array
+from funduswatch.imaging.overlay import ARTERY_COLOUR, CROSSING_COLOUR, VEIN_COLOUR
 from funduswatch.measures.catalogue import CATALOGUE
 from funduswatch.pipeline.metadata import Options, Refusal, ResultMetadata
 from funduswatch.pipeline.steps import Pipeline
@@ -66,8 +67,37 @@ def test_the_overlay_tints_vessels_and_leaves_the_retina(result):
     retina = (opened(result.files["fov.png"]) > 0) & (cv2.dilate(mask, np.ones((7, 7))) == 0)
     assert np.abs(overlay - RGB)[retina].mean() < 3
     # Blue against yellow is the contrast that red-green colour blindness leaves.
-    assert (overlay - RGB)[mask > 0, 2].mean() > 100
+    classes = opened(result.files["artery_vein.png"])
+    artery, vein = (overlay[classes == kind].mean(axis=0) for kind in (1, 2))
+    assert artery[1] - artery[2] > 80
+    assert vein[2] - vein[1] > 60
+    assert artery[:2].mean() > 2 * vein[:2].mean(), "they differ in lightness too"
     assert overlay[-12:, -60:].max() > 200, "the caption"
+    legend = overlay[[-56, -40, -24], -2]
+    np.testing.assert_allclose(legend, [ARTERY_COLOUR, VEIN_COLOUR, CROSSING_COLOUR], atol=40)
+
+
+def test_the_classes_cover_the_mask_in_pure_colours(result):
+    colours = np.asarray(Image.open(io.BytesIO(result.files["artery_vein.png"])).convert("RGB"))
+    np.testing.assert_array_equal(colours.any(axis=2), opened(result.files["mask.png"]) > 0)
+    found = {tuple(colour) for colour in np.unique(colours.reshape(-1, 3), axis=0).tolist()}
+    assert found == {(0, 0, 0), (255, 0, 0), (0, 0, 255), (0, 255, 0)}
+
+
+def test_a_grey_photograph_gets_a_note_in_place_of_classes():
+    grey = process(ppm(RGB[..., 1]))
+    assert "artery_vein.png" not in grey.files
+    assert any("grey photograph" in note for note in grey.metadata.notes)
+
+
+def test_without_a_model_of_classes_the_vessels_are_cyan_and_have_no_legend():
+    models = ModelSet(tuple(m for m in load_models() if m.manifest.method != "artery_vein"))
+    plain = process_image(ppm(RGB), models, Options())
+    overlay, mask = (opened(plain.files[name]).astype(int) for name in ("overlay.jpg", "mask.png"))
+    assert (overlay - RGB)[mask > 0, 1:].mean(axis=0).min() > 80
+    assert overlay[-60:-24, -10:].max() < 30
+    assert "artery_vein.png" not in plain.files
+    assert not any("grey" in note for note in plain.metadata.notes)
 
 
 def test_the_overlay_shows_a_flag():

@@ -36,3 +36,22 @@ def write_data_set(folder, train=4, test=2):
         lines.append(f"drawn,{split},images/{name},masks/{name},second/{name},")
     (folder / "manifest.csv").write_text("\n".join(lines) + "\n")
     return folder / "manifest.csv"
+
+
+def drawn_arteries_and_veins(seed, side):
+    """Return an RGB picture and its classes: spokes of both kinds, and a ring of each."""
+    rng, middle = np.random.default_rng(seed), side // 2
+    planes = np.zeros((2, side, side), np.uint8)
+    widths = max(round(side / 170), 2), max(round(side / 120), 3)
+    for spoke in range(12):
+        angles = spoke * np.pi / 6 + rng.normal(0, 0.03) + np.linspace(0, rng.normal(0, 0.1), 30)
+        radii = side * np.linspace(0.08, 0.43, 30)[:, None]
+        path = middle + radii * np.column_stack([np.cos(angles), np.sin(angles)])
+        cv2.polylines(planes[spoke % 2], [np.int32(path)], False, 1, widths[spoke % 2])
+    for plane, width, share in zip(planes, widths, (0.22, 0.33), strict=True):
+        cv2.circle(plane, (middle, middle), round(share * side), 1, width)
+    artery, vein = (cv2.GaussianBlur(np.float32(p), (0, 0), side / 800)[..., None] for p in planes)
+    shade = np.maximum(artery * (0.04, 0.2, 0.1), vein * (0.17, 0.36, 0.14))
+    light = np.array([190, 95, 45]) * (1 - shade) + rng.normal(0, 1, shade.shape)
+    inside = cv2.circle(np.zeros_like(planes[0]), (middle, middle), round(0.47 * side), 1, -1)
+    return np.uint8(light * inside[..., None]), planes[0] + 2 * planes[1]

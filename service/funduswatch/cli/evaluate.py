@@ -18,8 +18,7 @@ from funduswatch.core.spreadsheet import as_text
 if TYPE_CHECKING:
     from funduswatch.forest.model import Model
     from funduswatch.training.evaluation import Score
-    from funduswatch.training.landmarks.evaluation import LandmarkScore
-    from funduswatch.training.landmarks.examples import LandmarkExample
+    from funduswatch.training.scores import TaskScore
 
 _HEADINGS = ("Se", "Sp", "Acc", "Dice", "IoU", "MCC", "AUC", "clDice", "Thin", "Image")
 
@@ -53,14 +52,23 @@ def evaluate(
     if roc and roc.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise typer.BadParameter("--roc must end in .png, .svg or .pdf.")
 
-    from funduswatch.retina.tasks import LANDMARKS, load_model, task_of
+    from funduswatch.retina.tasks import LANDMARKS, VESSELS, load_model, task_of
     from funduswatch.training import evaluation, pictures
+    from funduswatch.training.artery_vein import evaluation as artery_vein
+    from funduswatch.training.landmarks import evaluation as landmarks
 
     loaded, where = load_model(model), (manifest, dataset, (images, masks, fields))
-    if task_of(loaded).name == LANDMARKS:
+    if (task := task_of(loaded).name) != VESSELS:
         if roc:
             raise typer.BadParameter("--roc is for vessel models.")
-        _evaluate_landmarks(loaded, data.list_landmark_examples("test", *where), form, overlays)
+        if task == LANDMARKS:
+            discs = data.list_landmark_examples("test", *where)
+            found = landmarks.evaluate_landmarks(loaded, discs, ProgressReport(), overlays)
+            _print_task(loaded, form, found, landmarks.FIGURES, landmarks.MEDIANS)
+        else:
+            labels = data.list_artery_vein_examples("test", *where)
+            found = artery_vein.evaluate_artery_vein(loaded, labels, ProgressReport(), overlays)
+            _print_task(loaded, form, found, artery_vein.FIGURES)
         return
     examples = data.list_examples("test", *where)
     scores = evaluation.evaluate(loaded, examples, ProgressReport(), overlays)
@@ -82,36 +90,37 @@ def evaluate(
         pictures.write_roc(roc, title, evaluation.ROC_RATES, curves)
 
 
-def _evaluate_landmarks(
-    model: "Model", examples: "list[LandmarkExample]", form: Format, overlays: Path | None
+def _print_task(
+    model: "Model",
+    form: Format,
+    scores: "list[TaskScore]",
+    headings: Mapping[str, str],
+    medians: Sequence[str] = (),
 ) -> None:
-    from funduswatch.training.landmarks.evaluation import FIGURES, evaluate_landmarks, summarise
+    from funduswatch.training.scores import summarise
 
-    scores = evaluate_landmarks(model, examples, ProgressReport(), overlays)
-    means = summarise(scores)
+    means, names = summarise(scores, medians), list(headings)
+    remark = "; median error" if medians else ""
     if form is Format.TABLE:
         typer.echo(model.label)
         for mean in means:
             typer.secho(f"\n{printable(mean.dataset)}", bold=True)
             rows = [
-                [*_cells(s.figures, FIGURES), s.image or f"mean of {s.images}; median error"]
+                [*_cells(s.figures, names), s.image or f"mean of {s.images}{remark}"]
                 for s in (*scores, mean)
                 if s.dataset == mean.dataset
             ]
-            print_table(rows, ("Disc found", "Disc Dice", "Fovea found", "Fovea error", "Image"))
+            print_table(rows, (*headings.values(), "Image"))
     else:
         images, summaries = (
-            [
-                {"dataset": s.dataset, "image": s.image or "mean"} | _numbers(s, FIGURES)
-                for s in part
-            ]
+            [{"dataset": s.dataset, "image": s.image or "mean"} | _numbers(s, names) for s in part]
             for part in (scores, means)
         )
         _print_rows(model, form, images, summaries)
     _warn_of_training_images(scores)
 
 
-def _warn_of_training_images(scores: "Sequence[Score | LandmarkScore]") -> None:
+def _warn_of_training_images(scores: "Sequence[Score | TaskScore]") -> None:
     if seen := sorted({(s.dataset, s.image or "") for s in scores if s.images_in_training}):
         names = ", ".join(printable(image) for _, image in seen)
         typer.echo(
@@ -132,7 +141,7 @@ def _row(score: "Score") -> dict[str, Any]:
     } | _numbers(score, FIGURES)
 
 
-def _numbers(score: "Score | LandmarkScore", names: Sequence[str]) -> dict[str, Any]:
+def _numbers(score: "Score | TaskScore", names: Sequence[str]) -> dict[str, Any]:
     figures = {
         name: round(score.figures[name], 6) if name in score.figures else None for name in names
     }

@@ -22,7 +22,7 @@ ImagesOption = Annotated[
 ]
 MasksOption = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="Vessel or disc masks named like the photographs."),
+    typer.Option(metavar="DIR", help="The task's masks, named like the photographs."),
 ]
 FieldsOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Field-of-view masks, if there are any.")
@@ -59,3 +59,17 @@ def list_landmark_examples(
         return read_landmarks(manifest, split, datasets or ())
     pairs = list_examples(split, manifest, datasets, folders)
     return [LandmarkExample(pair.dataset, pair.image, disc=pair.vessels) for pair in pairs]
+
+
+def list_artery_vein_examples(
+    split: "Split",
+    manifest: Path | None,
+    datasets: list[str] | None,
+    folders: tuple[Path | None, Path | None, Path | None],
+) -> "list[Example]":
+    """As `list_examples`, with masks that show arteries red and veins blue."""
+    from funduswatch.training.artery_vein.examples import read_artery_vein
+
+    if manifest and not any(folders):
+        return read_artery_vein(manifest, split, datasets or ())
+    return list_examples(split, manifest, datasets, folders)

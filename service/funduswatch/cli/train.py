@@ -14,7 +14,10 @@ from funduswatch.core.errors import RefusedError
 def train(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write (.fwm).")],
     method: Annotated[
-        str, typer.Option(metavar="M", help="cascade, icf or gabor for vessels; or landmarks.")
+        str,
+        typer.Option(
+            metavar="M", help="cascade, icf or gabor for vessels; landmarks; artery_vein."
+        ),
     ] = "cascade",
     manifest: data.ManifestOption = None,
     dataset: data.DatasetOption = None,
@@ -42,11 +45,12 @@ def train(
     ] = None,
 ) -> None:
     """Fit a model on the train rows of a manifest, or on folders of photographs and masks."""
-    from funduswatch.retina.tasks import LANDMARKS
+    from funduswatch.retina.tasks import ARTERY_VEIN, LANDMARKS
 
     where = manifest, dataset, (images, masks, fields)
     discs = data.list_landmark_examples("train", *where) if method == LANDMARKS else []
-    examples = [] if discs else data.list_examples("train", *where)
+    list_masks = data.list_artery_vein_examples if method == ARTERY_VEIN else data.list_examples
+    examples = [] if discs else list_masks("train", *where)
     if out.exists():
         raise RefusedError(f"{out} exists already. Choose another name, or remove it.")
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -54,6 +58,7 @@ def train(
         raise RefusedError(f"{out.parent} is not writable.")
 
     from funduswatch.training import trainer
+    from funduswatch.training.artery_vein.trainer import train_artery_vein
     from funduswatch.training.examples import read_photographs
     from funduswatch.training.landmarks.trainer import train_landmarks
 
@@ -68,6 +73,8 @@ def train(
     )
     if discs:
         model = train_landmarks(recipe, discs, ProgressReport())
+    elif method == ARTERY_VEIN:
+        model = train_artery_vein(recipe, examples, ProgressReport())
     else:
         model = trainer.train(recipe, examples, ProgressReport())
     out.write_bytes(model.data)

@@ -12,6 +12,7 @@ from PIL import Image
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _FILTER_UP = 2
+_GREY, _INDEXED = 0, 3
 
 
 def encode_jpeg(rgb: NDArray[np.uint8], quality: int = 88) -> bytes:
@@ -22,8 +23,10 @@ def encode_jpeg(rgb: NDArray[np.uint8], quality: int = 88) -> bytes:
     return data
 
 
-def encode_png(plane: NDArray[np.uint8] | NDArray[np.bool_]) -> bytes:
-    """8-bit grey PNG of an (H, W) array; True becomes 255.
+def encode_png(
+    plane: NDArray[np.uint8] | NDArray[np.bool_], palette: NDArray[np.uint8] | None = None
+) -> bytes:
+    """8-bit PNG of an (H, W) array: grey, with True as 255, or indices into an (N, 3) `palette`.
 
     The few chunks are written here so that ISA-L can compress the rows. OpenCV and Pillow spend
     longer on a result's three PNGs than the decoder and the overlay take together.
@@ -39,8 +42,11 @@ def encode_png(plane: NDArray[np.uint8] | NDArray[np.bool_]) -> bytes:
     else:
         rows[0, 1:] = levels[0]
         np.subtract(levels[1:], levels[:-1], out=rows[1:, 1:])
-    header = struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)
-    chunks = {b"IHDR": header, b"IDAT": isal_zlib.compress(rows.data, 1), b"IEND": b""}
+    colour_type = _GREY if palette is None else _INDEXED
+    chunks = {b"IHDR": struct.pack(">IIBBBBB", width, height, 8, colour_type, 0, 0, 0)}
+    if palette is not None:
+        chunks[b"PLTE"] = palette.tobytes()
+    chunks |= {b"IDAT": isal_zlib.compress(rows.data, 1), b"IEND": b""}
     return _PNG_SIGNATURE + b"".join(_chunk(kind, body) for kind, body in chunks.items())
 
 

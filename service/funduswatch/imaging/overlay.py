@@ -1,6 +1,7 @@
 """Draw the vessels, the landmarks and a caption on the photograph."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -12,6 +13,10 @@ from funduswatch.forest.compiled import kernel
 # Cyan differs from a retina in lightness and on the blue-yellow axis as well as the red-green
 # one, so it stands out under each kind of colour blindness.
 VESSEL_COLOUR = (0, 229, 255)
+# Light yellow and deep blue differ on that axis too, and in lightness. Red would not show.
+ARTERY_COLOUR, VEIN_COLOUR, CROSSING_COLOUR = (255, 255, 70), (0, 80, 255), (255, 255, 255)
+_LEGEND = {"artery": ARTERY_COLOUR, "vein": VEIN_COLOUR, "crossing": CROSSING_COLOUR}
+"""In the order of the classes 1, 2 and 3."""
 LANDMARK_COLOUR = (255, 255, 255)
 _OPACITY_PERCENT = 70
 _SUBPIXEL_BITS = 4
@@ -23,22 +28,33 @@ _MIN_TEXT_PX = 11
 
 def draw_overlay(
     canvas: NDArray[np.uint8],
-    mask: NDArray[np.bool_],
+    vessels: NDArray[np.bool_] | NDArray[np.uint8],
     caption: str,
     warnings: Sequence[str],
     outline_px: NDArray[np.float64] | None = None,
     fovea_px: NDArray[np.float64] | None = None,
 ) -> None:
-    """Draw on `canvas`, (H, W, 3), in place: the caption at the bottom, warnings at the top."""
-    _tint(canvas, mask, np.array(VESSEL_COLOUR, np.uint8))
+    """Draw on `canvas`, (H, W, 3), in place: the caption at the bottom, warnings at the top.
+
+    `vessels` is as for `draw_vessels`. Classes get a legend, above the caption.
+    """
+    draw_vessels(canvas, vessels)
     draw_landmarks(canvas, outline_px, fovea_px)
     text_px = max(_MIN_TEXT_PX, min(canvas.shape[:2]) // _LINES_PER_SIDE)
     label = _label(caption, text_px, ink=(255, 255, 255), paper=_CAPTION_COLOUR)
     # On the right, because cameras burn their time stamps into the left.
     _paste(canvas[::-1, ::-1], label[::-1, ::-1], top=0)
+    if vessels.dtype != np.bool_:
+        _paste(canvas[::-1, ::-1], _legend(text_px)[::-1, ::-1], top=len(label))
     for line, warning in enumerate(warnings):
         label = _label(f"! {warning}", text_px * 5 // 4, ink=(0, 0, 0), paper=_WARNING_COLOUR)
         _paste(canvas, label, top=line * (len(label) + text_px // 4))
+
+
+def draw_vessels(canvas: NDArray[np.uint8], vessels: NDArray[np.bool_] | NDArray[np.uint8]) -> None:
+    """Tint (H, W, 3) in place by an (H, W) mask, or by classes: 1 artery, 2 vein, 3 crossing."""
+    colours = [VESSEL_COLOUR] if vessels.dtype == np.bool_ else list(_LEGEND.values())
+    _tint(canvas, vessels.view(np.uint8), np.array(colours, np.uint8))
 
 
 def draw_landmarks(
@@ -63,14 +79,26 @@ def draw_landmarks(
 
 
 @kernel
-def _tint(canvas: NDArray[np.uint8], mask: NDArray[np.bool_], colour: NDArray[np.uint8]) -> None:
+def _tint(canvas: NDArray[np.uint8], mask: NDArray[np.uint8], colours: NDArray[np.uint8]) -> None:
     for row in range(mask.shape[0]):
         for column in range(mask.shape[1]):
             if mask[row, column]:
+                kind = min(mask[row, column], len(colours)) - 1
                 for channel in range(3):
                     retina = canvas[row, column, channel] * (100 - _OPACITY_PERCENT)
-                    vessel = colour[channel] * _OPACITY_PERCENT
+                    vessel = colours[kind, channel] * _OPACITY_PERCENT
                     canvas[row, column, channel] = (retina + vessel) // 100
+
+
+@lru_cache(maxsize=8)
+def _legend(text_px: int) -> NDArray[np.uint8]:
+    """Each class's name on its colour, one above another so that they fit the picture's corner."""
+    labels = [
+        _label(name, text_px, (255, 255, 255) if colour == VEIN_COLOUR else (0, 0, 0), colour)
+        for name, colour in _LEGEND.items()
+    ]
+    width = max(label.shape[1] for label in labels)
+    return np.vstack([np.pad(x, ((0, 0), (0, width - x.shape[1]), (0, 0)), "edge") for x in labels])
 
 
 def _label(

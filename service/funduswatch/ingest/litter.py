@@ -18,7 +18,8 @@ _FOLDERS = frozenset(
 _TEMPORARY_ENDS = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".download")
 _RESULT_FILES = frozenset(
     {"mask.png", "probability.png", "fov.png", "overlay.jpg", "result.json"}
-    | {"disc.png", "segmentation.dcm", "overlay.dcm", "report.dcm", "segments.csv"}
+    | {"disc.png", "artery_vein.png", "segments.csv"}
+    | {"segmentation.dcm", "overlay.dcm", "report.dcm"}
 )
 
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from funduswatch.core.errors import ImageRefusedError
 from funduswatch.core.reasons import Reason
-from funduswatch.imaging.colour import looks_reddish
+from funduswatch.retina.colour import looks_reddish
 from funduswatch.retina.field import Field, find_field
 from funduswatch.retina.fundus_check import THUMBNAIL_PX, find_objection
 from funduswatch.retina.layout import Box, find_layouts

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from funduswatch.core.build import BUILD
 from funduswatch.forest.model import ModelSet
-from funduswatch.imaging.colour import looks_grey
 from funduswatch.imaging.decode import Picture
 from funduswatch.imaging.encode import encode_jpeg, encode_png
 from funduswatch.imaging.overlay import draw_overlay
@@ -32,8 +31,10 @@ from funduswatch.measures.vessels import choose_scale, measure_vessels
 from funduswatch.measures.zones import Anchors
 from funduswatch.pipeline.fundus import find_fundus
 from funduswatch.pipeline.metadata import Options
+from funduswatch.retina.artery_vein.painting import ARTERY, CROSSING, PALETTE, VEIN
+from funduswatch.retina.colour import looks_grey
 from funduswatch.retina.landmarks.values import Landmarks
-from funduswatch.retina.tasks import LANDMARKS, TASKS, VESSELS, task_of
+from funduswatch.retina.tasks import ARTERY_VEIN, LANDMARKS, TASKS, VESSELS, task_of
 from funduswatch.retina.vessels.task import graph_of
 
 
@@ -109,7 +110,7 @@ class Pipeline:
                 site.get(f"{width}x{height}") or site.get(f"{height}x{width}"),
             )
             graph = graph_of(vessels)
-            classified = self.predictions.get("artery_vein")
+            classified = self.predictions.get(ARTERY_VEIN)
             tree = VesselTree(
                 graph,
                 fit_widths(rgb, vessels.mask, vessels.fov, graph),
@@ -153,7 +154,7 @@ class Pipeline:
         warnings = [flag.label for flag in self.findings.quality.flags]
         with timed(self.timings_ms, "render"):
             files = {
-                f"{name}.png": encode_png(plane)
+                f"{name}.png": encode_png(plane, PALETTE if name == ARTERY_VEIN else None)
                 for task in TASKS
                 if task.name in self.predictions
                 for name, plane in task.code.planes(self.predictions[task.name]).items()
@@ -161,8 +162,9 @@ class Pipeline:
             rgb, model = self.picture.rgb, self.models.get(VESSELS)
             canvas = rgb if rgb.flags.writeable and rgb.flags.c_contiguous else rgb.copy()
             caption = f"funduswatch {model.label if model else 'given mask'}"
-            mask = self.predictions[VESSELS].mask
-            draw_overlay(canvas, mask, caption, warnings, *self.landmarks.drawing)
+            found = self.predictions.get(ARTERY_VEIN)
+            vessels = found.classes if found else self.predictions[VESSELS].mask
+            draw_overlay(canvas, vessels, caption, warnings, *self.landmarks.drawing)
             return files | {"overlay.jpg": encode_jpeg(canvas)}
 
     def render_dicom(self, overlay_jpeg: bytes, origin: str) -> tuple[dict[str, bytes], list[str]]:
@@ -181,13 +183,19 @@ class Pipeline:
             derivation = output.Derivation(BUILD, manifest.name, manifest.version, origin)
             flags = [(flag.value, flag.label) for flag in findings.quality.flags]
             mask, values = self.predictions[VESSELS].mask, asdict(findings.measurements)
-            disc = None
-            if self.landmarks.disc_mask is not None:
-                about = self.models.get(LANDMARKS)
-                made_by = (about.manifest.name, about.manifest.version) if about else ("mask", "0")
-                disc = output.Segment(self.landmarks.disc_mask, *made_by)
+            parts = [(output.DISC, LANDMARKS, self.landmarks.disc_mask)]
+            if found := self.predictions.get(ARTERY_VEIN):
+                both = found.classes == CROSSING
+                parts.append((output.ARTERIES, ARTERY_VEIN, (found.classes == ARTERY) | both))
+                parts.append((output.VEINS, ARTERY_VEIN, (found.classes == VEIN) | both))
+            made_by = {t: (m.manifest.name, m.manifest.version) for t, m in self.models.items()}
+            others = [
+                output.Segment(kind, part, *made_by.get(task, ("mask", "0")))
+                for kind, task, part in parts
+                if part is not None
+            ]
             files = output.derive_objects(
-                header, derivation, mask, overlay_jpeg, values, flags, disc
+                header, derivation, mask, overlay_jpeg, values, flags, others
             )
             return files, []
 

@@ -22,7 +22,7 @@ from funduswatch.pipeline.metadata import (
     cache_key,
 )
 from funduswatch.pipeline.steps import Pipeline, timed
-from funduswatch.retina.tasks import VESSELS, task_of
+from funduswatch.retina.tasks import ARTERY_VEIN, VESSELS, task_of
 
 
 def process_image(data: bytes, models: ModelSet, options: Options) -> Result | Refusal:
@@ -51,6 +51,8 @@ def result_of(pipeline: Pipeline, source_sha256: str, given: Mapping[str, ModelM
     origin = f"{source_sha256} {cache_key(ModelSet(tuple(pipeline.models.values())), options)}"
     derived, notes = pipeline.render_dicom(files["overlay.jpg"], origin)
     files |= derived
+    if ARTERY_VEIN in pipeline.models and pipeline.predictions[ARTERY_VEIN] is None:
+        notes.insert(0, "No arteries and veins: they cannot be told apart in a grey photograph.")
     height, width = picture.rgb.shape[:2]
     used = {task: ModelMetadata.of(model) for task, model in pipeline.models.items()} | {**given}
     metadata = ResultMetadata(

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 VESSELS = "vessels"
 LANDMARKS = "landmarks"
+ARTERY_VEIN = "artery_vein"
 ModelSpec = str | Path | Model | None
 
 
@@ -66,6 +67,7 @@ class Task:
 TASKS = [
     Task(VESSELS, "funduswatch.retina.vessels", ("cascade", "icf", "gabor")),
     Task(LANDMARKS, "funduswatch.retina.landmarks", ("landmarks",)),
+    Task(ARTERY_VEIN, "funduswatch.retina.artery_vein", ("artery_vein",)),
 ]
 
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from skimage.morphology import skeletonize
 
 from funduswatch.core.errors import RefusedError
-from funduswatch.imaging.decode import decode_image
+from funduswatch.imaging.decode import decode_image, read_raster
 from funduswatch.imaging.limits import MAX_FILE_BYTES
 from funduswatch.imaging.masks import decode_mask
 from funduswatch.retina.field import Field, find_field
@@ -51,15 +51,26 @@ def load_photograph(path: Path) -> tuple[NDArray[np.uint8], Field]:
 
 def load_mask(path: Path, image: Path, shape: tuple[int, ...]) -> NDArray[np.bool_]:
     """Return the (H, W) mask of the photograph `image` of `shape`, or raise `ExampleError`."""
-    marked = _read(path, decode_mask)
-    if marked.shape != shape[:2]:
-        raise ExampleError(
-            f"{path} is {marked.shape[1]} x {marked.shape[0]} pixels, but its photograph "
-            f"{image.name} is {shape[1]} x {shape[0]}."
-        )
+    marked = _same_size(_read(path, decode_mask), path, image, shape)
     if not marked.any():
         raise ExampleError(f"{path} is blank.")
     return marked
+
+
+def load_colours(path: Path, image: Path, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    """As `load_mask`, for an (H, W, 3) label whose colours matter."""
+    return _same_size(_read(path, lambda data: read_raster(data)[1].to_rgb()), path, image, shape)
+
+
+def _same_size(
+    label: NDArray[Any], path: Path, image: Path, shape: tuple[int, ...]
+) -> NDArray[Any]:
+    if label.shape[:2] != shape[:2]:
+        raise ExampleError(
+            f"{path} is {label.shape[1]} x {label.shape[0]} pixels, but its photograph "
+            f"{image.name} is {shape[1]} x {shape[0]}."
+        )
+    return label
 
 
 def load(example: Example) -> Labelled:

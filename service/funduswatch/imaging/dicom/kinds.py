@@ -12,9 +12,9 @@ from pydicom import Dataset, uid
 
 from funduswatch.core.errors import ImageRefusedError
 from funduswatch.core.reasons import Reason
-from funduswatch.imaging.colour import looks_grey, looks_reddish
 from funduswatch.imaging.dicom import light
 from funduswatch.imaging.dicom.elements import coded, find_kind, image_type, numbers, text
+from funduswatch.retina.colour import looks_grey, looks_reddish
 
 OUR_MANUFACTURER = "funduswatch"
 

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import highdicom as hd
@@ -27,7 +27,7 @@ from funduswatch.imaging.dicom.kinds import OUR_MANUFACTURER
 from funduswatch.imaging.dicom.metadata import DicomMetadata, metadata_of, pixel_spacing_mm
 from funduswatch.imaging.dicom.stand_in import REFERENCE_UIDS, copy_identity, stand_in
 from funduswatch.imaging.encode import encode_jpeg
-from funduswatch.imaging.overlay import LANDMARK_COLOUR, VESSEL_COLOUR
+from funduswatch.imaging.overlay import ARTERY_COLOUR, LANDMARK_COLOUR, VEIN_COLOUR, VESSEL_COLOUR
 from funduswatch.measures.catalogue import OUR_SCHEME
 
 # Its messages quote patients' names.
@@ -39,6 +39,8 @@ _UID = re.compile(r"[0-9A-Za-z._-]{1,128}")
 _TISSUE = Code("85756007", "SCT", "Tissue")
 _ANATOMICAL_STRUCTURE = Code("91723000", "SCT", "Anatomical Structure")
 _OPTIC_DISC = Code("81016008", "SCT", "Optic nerve head")
+_ARTERY = Code("51114001", "SCT", "Artery")
+_VEIN = Code("29092000", "SCT", "Vein")
 _ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
 _SOURCE_IMAGE = Code("121322", "DCM", "Source image for image processing operation")
 # Well above a camera's own, so that archives list our series last.
@@ -60,10 +62,30 @@ class Derivation:
         return _uid(f"{self.fingerprint} {role}")
 
 
+class SegmentKind(NamedTuple):
+    """What a segment of the Segmentation shows."""
+
+    label: str
+    category: Code
+    code: Code
+    colour: tuple[int, int, int]
+    role: str
+    """Names its tracking UID."""
+
+
+VESSELS = SegmentKind("Retinal vessels", _TISSUE, report.BLOOD_VESSEL, VESSEL_COLOUR, "tracking")
+DISC = SegmentKind(
+    "Optic disc", _ANATOMICAL_STRUCTURE, _OPTIC_DISC, LANDMARK_COLOUR, "disc tracking"
+)
+ARTERIES = SegmentKind("Retinal arteries", _TISSUE, _ARTERY, ARTERY_COLOUR, "artery tracking")
+VEINS = SegmentKind("Retinal veins", _TISSUE, _VEIN, VEIN_COLOUR, "vein tracking")
+
+
 @dataclass(frozen=True, eq=False)
 class Segment:
     """An (H, W) mask, and the model that made it."""
 
+    kind: SegmentKind
     mask: NDArray[np.bool_]
     model_name: str
     model_version: str
@@ -83,17 +105,20 @@ def derive_objects(
     overlay_jpeg: bytes,
     measurements: Mapping[str, float | None],
     flags: Sequence[tuple[str, str]],
-    disc: Segment | None = None,
+    others: Sequence[Segment] = (),
 ) -> dict[str, bytes]:
     """The three files by name, on the source's own rows and columns.
 
     `mask` is (H, W) and `overlay_jpeg` is baseline 4:2:2, both of the picture as displayed. The
-    UIDs follow from `derivation` and from the content, so only a true retry keeps them.
+    UIDs follow from `derivation` and from the content, so only a true retry keeps them. The mask is
+    segment 1, and `others` follow it.
     """
     with warnings.catch_warnings(action="ignore"):
         facts, source = metadata_of(header), stand_in(header)
-        segments = [Segment(mask, derivation.model_name, derivation.model_version)]
-        segments += [disc] if disc else []
+        segments = [
+            Segment(VESSELS, mask, derivation.model_name, derivation.model_version),
+            *others,
+        ]
         if mask.shape != (source.Rows, source.Columns):
             size = source.Columns, source.Rows
             overlay_jpeg = encode_jpeg(_on_stored_grid(simplejpeg.decode_jpeg(overlay_jpeg), size))
@@ -165,14 +190,9 @@ def _series(derivation: Derivation, position: int, description: str) -> dict[str
 def _segmentation(
     source: Dataset, facts: DicomMetadata, derivation: Derivation, segments: Sequence[Segment]
 ) -> Dataset:
-    """The vessels are segment 1, and the disc, if there is one, is segment 2."""
-    kinds = (
-        ("Retinal vessels", _TISSUE, report.BLOOD_VESSEL, VESSEL_COLOUR, "tracking"),
-        ("Optic disc", _ANATOMICAL_STRUCTURE, _OPTIC_DISC, LANDMARK_COLOUR, "disc tracking"),
-    )
     descriptions = []
     for number, segment in enumerate(segments, start=1):
-        label, category, kind, colour, role = kinds[number - 1]
+        label, category, kind, colour, role = segment.kind
         description = hd.seg.SegmentDescription(
             segment_number=number,
             segment_label=label,

@@ -1,7 +1,6 @@
 """Score a landmarks model against labelled discs and foveas."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +19,16 @@ from funduswatch.training.landmarks.examples import (
     load_landmarks,
 )
 from funduswatch.training.progress import Progress, part_of, silent
+from funduswatch.training.scores import TaskScore
 
-FIGURES = ("disc_found", "disc_dice", "fovea_found", "fovea_error")
-"""docs/landmarks.md defines them. A photograph has those that its labels allow."""
+FIGURES = {
+    "disc_found": "Disc found",
+    "disc_dice": "Disc Dice",
+    "fovea_found": "Fovea found",
+    "fovea_error": "Fovea error",
+}
+"""Names and headings. docs/landmarks.md defines them. A photograph has those its labels allow."""
+MEDIANS = ("fovea_error",)
 
 _FOUND_DISCS = 0.5
 _MISSED_DISCS = 3.0
@@ -30,23 +36,12 @@ _MISSED_DISCS = 3.0
 _LABEL_COLOUR = (0, 229, 255)
 
 
-@dataclass(frozen=True)
-class LandmarkScore:
-    """The figures of one photograph or, where `image` is None, of a data set."""
-
-    dataset: str
-    image: str | None
-    figures: dict[str, float]
-    images: int = 1
-    images_in_training: int = 0
-
-
 def evaluate_landmarks(
     model: Model,
     examples: Sequence[LandmarkExample],
     progress: Progress = silent,
     overlays: Path | None = None,
-) -> list[LandmarkScore]:
+) -> list[TaskScore]:
     """Score each photograph, on the default model's vessels, and perhaps draw it in `overlays`."""
     checking = part_of(progress, 0.2)
     hashes = check_each(lambda each: pixel_sha256(load_landmarks(each).rgb), examples, checking)
@@ -57,7 +52,7 @@ def evaluate_landmarks(
         vessels = segment_pixels(labelled.rgb, labelled.field, load_model())
         found = find_landmarks(labelled.rgb, labelled.field, vessels, model)
         figures, in_training = compare(found, labelled), int(hashes[number] in seen)
-        scores.append(LandmarkScore(example.dataset, example.image.name, figures, 1, in_training))
+        scores.append(TaskScore(example.dataset, example.image.name, figures, 1, in_training))
         if overlays:
             _draw(overlays / f"{number + 1:03}_{example.image.stem}.jpg", found, labelled)
     return scores
@@ -81,21 +76,6 @@ def compare(found: Landmarks, labelled: LabelledLandmarks) -> dict[str, float]:
         figures["fovea_error"] = error(found.fovea, *labelled.fovea_px)
         figures["fovea_found"] = float(figures["fovea_error"] <= _FOUND_DISCS)
     return figures
-
-
-def summarise(scores: Sequence[LandmarkScore]) -> list[LandmarkScore]:
-    """Return each data set's mean figures, but for the fovea's error its median."""
-    summaries = []
-    for dataset in dict.fromkeys(score.dataset for score in scores):
-        own = [score for score in scores if score.dataset == dataset]
-        figures = {
-            name: float(np.median(values) if name == "fovea_error" else np.mean(values))
-            for name in FIGURES
-            if (values := [score.figures[name] for score in own if name in score.figures])
-        }
-        in_training = sum(score.images_in_training for score in own)
-        summaries.append(LandmarkScore(dataset, None, figures, len(own), in_training))
-    return summaries
 
 
 def _draw(path: Path, found: Landmarks, labelled: LabelledLandmarks) -> None:

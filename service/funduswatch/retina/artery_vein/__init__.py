@@ -1,0 +1,1 @@
+"""Tell arteries from veins along the centre lines of a vessel mask."""

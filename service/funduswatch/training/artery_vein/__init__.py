@@ -1,0 +1,1 @@
+"""Fit and score the model that tells arteries from veins."""
