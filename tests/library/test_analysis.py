@@ -126,6 +126,23 @@ def test_a_corrected_mask_is_measured_and_recorded_as_given(tmp_path, plain):
     assert not list((tmp_path / "out").glob("*.dcm"))
 
 
+def test_swapping_arteries_and_veins_in_the_saved_file_swaps_their_measurements(tmp_path, plain):
+    plain.save(tmp_path / "out")
+    file = tmp_path / "out" / "artery_vein.png"
+    same = funduswatch.analyse(RGB, artery_vein_mask=file).measurements
+    assert same.vessel_density_fraction == plain.measurements.vessel_density_fraction
+    with Image.open(file) as image:
+        colours, classes = np.asarray(image.convert("RGB")), np.asarray(image)
+        for form in (image, colours, classes, saved(classes, "PNG")):
+            assert funduswatch.analyse(RGB, artery_vein_mask=form).measurements == same
+    np.testing.assert_array_equal(classes, plain.artery_vein)
+    swapped = funduswatch.analyse(RGB, artery_vein_mask=colours[..., ::-1]).measurements
+    assert same.artery_calibre_px != pytest.approx(same.vein_calibre_px, 0.05)
+    assert swapped.artery_calibre_px == pytest.approx(same.vein_calibre_px, 0.02)
+    with pytest.raises(ValueError, match="must have both"):
+        funduswatch.analyse(RGB, artery_vein_mask=classes.clip(0, 1))
+
+
 def test_a_corrected_disc_keeps_the_fovea(plain):
     disc = cv2.circle(np.zeros(RGB.shape[:2], np.uint8), (100, 230), 40, 255, cv2.FILLED)
     found = funduswatch.analyse(RGB, disc_mask=disc).anatomy
@@ -139,3 +156,8 @@ def test_a_mask_of_another_size_or_dark_on_white_is_an_error(plain):
         funduswatch.analyse(RGB, vessel_mask=plain.mask[::2, ::2])
     with pytest.raises(ValueError, match="bright on black"):
         funduswatch.analyse(RGB, vessel_mask=~plain.mask)
+
+
+def test_a_grey_photograph_has_no_arteries_and_says_why():
+    found = funduswatch.analyse(RGB[..., 1])
+    assert (found.artery_vein, found.unmeasured["crae"]) == (None, "no_artery_vein")

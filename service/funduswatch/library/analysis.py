@@ -18,7 +18,7 @@ from funduswatch.imaging.dicom.metadata import Eye
 from funduswatch.imaging.encode import encode_preview
 from funduswatch.library.corrections import Corrections
 from funduswatch.library.sources import ImageSource, Loaded, load_picture, load_to_keep
-from funduswatch.measures.catalogue import Measurements
+from funduswatch.measures.catalogue import Measurements, Unmeasured
 from funduswatch.measures.flags import Quality, check_side
 from funduswatch.measures.graph import VesselGraph
 from funduswatch.measures.vessels import check_scale
@@ -28,7 +28,7 @@ from funduswatch.pipeline.naming import Identity, IdentitySource, PathRules
 from funduswatch.pipeline.steps import Pipeline
 from funduswatch.pipeline.worker import result_of
 from funduswatch.retina.landmarks.values import Landmarks
-from funduswatch.retina.tasks import VESSELS, ModelSpec, load_models, load_vessel_model
+from funduswatch.retina.tasks import ARTERY_VEIN, VESSELS, ModelSpec, load_models, load_vessel_model
 from funduswatch.retina.vessels.segmentation import Segmentation
 from funduswatch.retina.vessels.task import GivenVessels
 
@@ -81,6 +81,17 @@ class Analysis:
         return self._pipeline.models.get(VESSELS)
 
     @property
+    def artery_vein(self) -> NDArray[np.uint8] | None:
+        """(H, W): 0 background, 1 artery, 2 vein, 3 crossing. None for a grey photograph."""
+        found = self._pipeline.predictions[ARTERY_VEIN]
+        return found.classes if found else None
+
+    @property
+    def unmeasured(self) -> dict[str, Unmeasured]:
+        """Why each null measurement is null, by its name without a unit."""
+        return self._pipeline.findings.unmeasured
+
+    @property
     def graph(self) -> VesselGraph:
         return self._pipeline.findings.graph
 
@@ -126,6 +137,7 @@ def analyse(
     *,
     micrometres_per_pixel: float | None = None,
     vessel_mask: ImageSource | None = None,
+    artery_vein_mask: ImageSource | None = None,
     disc_mask: ImageSource | None = None,
 ) -> Analysis:
     """As `segment`, and also find the disc, fovea and side, judge the quality and measure.
@@ -135,7 +147,7 @@ def analyse(
     mask that does not fit the picture.
     """
     loaded = load_to_keep(source)
-    corrections = Corrections.load(vessel_mask, disc_mask)
+    corrections = Corrections.load(vessel_mask, artery_vein_mask, disc_mask)
     name = Path(loaded.path).name
     return analyse_loaded(loaded, name, load_models(model), micrometres_per_pixel, corrections)
 

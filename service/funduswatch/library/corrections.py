@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.forest.model import ModelSet
-from funduswatch.library.sources import ImageSource, load_mask
+from funduswatch.library.sources import ImageSource, load_classes, load_mask
 from funduswatch.pipeline.metadata import ModelMetadata
 from funduswatch.pipeline.steps import Pipeline
+from funduswatch.retina.artery_vein.painting import ARTERY, VEIN
 from funduswatch.retina.landmarks import task as landmark_task
-from funduswatch.retina.tasks import LANDMARKS, VESSELS
+from funduswatch.retina.tasks import ARTERY_VEIN, LANDMARKS, VESSELS
 
 _DISC = "disc"
 
@@ -23,10 +24,20 @@ class Corrections:
     """Each is (H, W), by the name of its task, or `disc`."""
 
     @classmethod
-    def load(cls, vessels: ImageSource | None, disc: ImageSource | None) -> Self:
-        """Read the masks that are given."""
+    def load(
+        cls, vessels: ImageSource | None, artery_vein: ImageSource | None, disc: ImageSource | None
+    ) -> Self:
+        """Read the masks that are given. The arteries and veins are also the vessels."""
         given = {VESSELS: vessels, _DISC: disc}
-        return cls({name: load_mask(mask) for name, mask in given.items() if mask is not None})
+        masks = {name: load_mask(mask) for name, mask in given.items() if mask is not None}
+        if artery_vein is None:
+            return cls(masks)
+        if vessels is not None:
+            raise ValueError("give vessel_mask or artery_vein_mask: the latter holds both")
+        classes = load_classes(artery_vein)
+        if not ((classes == ARTERY).any() and (classes == VEIN).any()):
+            raise ValueError("artery_vein_mask must have both: 1 or red, and 2 or blue")
+        return cls({ARTERY_VEIN: classes, VESSELS: classes != 0, **masks})
 
     def apply(self, plain: Pipeline) -> Pipeline:
         """The pipeline for the same photograph with these masks.

@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.core.errors import ImageRefusedError
-from funduswatch.imaging.decode import Picture, decode_image, picture_from_array
+from funduswatch.imaging.decode import Picture, decode_image, picture_from_array, read_raster
 from funduswatch.imaging.formats.pillow import pixels_of
 from funduswatch.imaging.limits import read_file
 from funduswatch.imaging.masks import decode_mask, mask_from_array
 from funduswatch.pipeline.metadata import Refusal
 from funduswatch.pipeline.naming import PathRules
+from funduswatch.retina.artery_vein.task import classes_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -54,6 +55,15 @@ def load_mask(source: ImageSource) -> NDArray[np.bool_]:
     """(H, W), True where the mask is bright or coloured."""
     content = _content(source)
     return decode_mask(content) if isinstance(content, bytes) else mask_from_array(content)
+
+
+def load_classes(source: ImageSource) -> NDArray[np.uint8]:
+    """(H, W) classes of arteries and veins, from such numbers or from the palette's colours."""
+    content = _content(source)
+    if isinstance(content, bytes):
+        raster = read_raster(content)[1]
+        return classes_of(raster.to_rgb()[..., 0] if raster.is_grey else raster.to_rgb())
+    return classes_of(picture_from_array(content).rgb if content.ndim == 3 else content)
 
 
 def _content(source: ImageSource) -> bytes | NDArray[Any]:
