@@ -87,7 +87,7 @@ DISC, MACULA = patch(109, 262, 50), patch(298, 286, 125)
 SMEARED = cv2.blur(RGB, (31, 31))
 LOCAL = {
     "dark macula": (RGB * (1 - 0.85 * patch(298, 286, 75)), Flag.MACULA_TOO_DARK),
-    "dark disc": (RGB * (1 - 0.8 * patch(109, 262, 110)), Flag.DISC_TOO_DARK),
+    "dark disc": (RGB * (1 - 0.85 * patch(109, 262, 60)), Flag.DISC_TOO_DARK),
     "smeared macula": (RGB + 0.9 * MACULA * (SMEARED - 1.0 * RGB), Flag.MACULA_HAZY),
     "smeared disc": (RGB + 0.9 * DISC * (SMEARED - 1.0 * RGB), Flag.DISC_HAZY),
     "cut disc": (RGB[:, 92:], Flag.DISC_CUT_OFF),

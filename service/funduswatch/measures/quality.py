@@ -181,6 +181,8 @@ def _picture_scores(
         "contrast_to_noise_ratio": thick / max(noise, 0.05),
         "even_fraction": np.mean(is_even & (level > _SHADOW_LEVEL) & (level < _CLIPPED_LEVEL)),
     }
+    if regions.keys() == {"disc"}:  # Aiming at the disc leaves the macula's side in shade.
+        del scores["shade_fraction"]
     for name, region in regions.items():
         missing = _share_outside(region, field[::2, ::2])
         if name == "macula" and missing > 0.5:  # It is not in view, which is no fault of this kind.

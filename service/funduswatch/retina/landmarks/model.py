@@ -109,6 +109,8 @@ def _find_disc(thumbnail: Thumbnail, prepared: Prepared, threshold: float) -> Po
     guess, score = disc.search_disc(thumbnail, prepared.disc)
     if score < np.log(threshold / (1 - threshold)):
         return None
+    # From further in, the rays meet the disc's own edge before that of any atrophy.
+    guess = guess._replace(diameter_px=0.85 * guess.diameter_px)
     border = outline.trace_outline(thumbnail, guess, prepared.outline)
     return border if thumbnail.holds(outline.enclosed_circle(border).centre_px) else None
 

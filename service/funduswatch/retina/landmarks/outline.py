@@ -25,6 +25,7 @@ RED, GREEN, HUE, VESSELS = 3, 8, 12, 15
 
 _DIRECTIONS = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)])
 _STEPS = np.arange(-32, 29)
+_IS_UPRIGHT = np.abs(_DIRECTIONS[:, 0]) < 0.5
 _CANDIDATES = np.tile(np.abs(_STEPS) <= REACH, (RAYS, 1))
 _NEAR, _FAR = (-6, -3, -1, 0, 1, 3, 6), (-14, -8, -4, 0, 4, 8, 14)
 # For each plane of `ray_planes`, the steps along the ray at which it is read.
@@ -47,8 +48,10 @@ def trace_outline(thumbnail: Thumbnail, guess: Circle, forest: Sweep) -> Point:
     """Return the (`RAYS`, 2) outline of the disc near `guess`, in the thumbnail's pixels."""
     for _ in range(_PASSES):
         scores = score(forest, outline_features(thumbnail, guess)).reshape(RAYS, -1)
-        # Each place moves the edge half a step out if it is surely inside, and in if surely not.
-        spectrum = np.fft.rfft(np.tanh(0.75 * scores).sum(axis=1) / 2)
+        # A disc is seldom wider than it is tall, whereas atrophy mostly lies to its side.
+        height = _edge_steps(scores)[_IS_UPRIGHT].mean()
+        too_wide = np.maximum(np.arange(-REACH, REACH + 1) - height, 0) * np.abs(_DIRECTIONS[:, :1])
+        spectrum = np.fft.rfft(_edge_steps(scores - too_wide))
         spectrum[_HARMONICS + 1 :] = 0
         outline = _points(guess, np.fft.irfft(spectrum)[:, None])[:, 0]
         guess = enclosed_circle(outline)
@@ -68,6 +71,11 @@ def outline_of(mask: Plane) -> Point:
     doubled = mask.astype(np.uint8).repeat(2, axis=0).repeat(2, axis=1)
     contours, _ = cv2.findContours(doubled, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
     return np.asarray(max(contours, key=cv2.contourArea)[:, 0] / 2 - 0.25)
+
+
+def _edge_steps(scores: Plane) -> Plane:
+    """Where the edge lies on each ray: a sure place moves it half a step out, or in."""
+    return np.asarray(np.tanh(0.75 * scores).sum(axis=1) / 2)
 
 
 def _points(guess: Circle, steps: Plane) -> Point:
