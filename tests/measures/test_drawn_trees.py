@@ -147,8 +147,13 @@ def test_a_zone_that_leaves_the_field_is_null_and_the_temporal_forms_stay(star):
     assert found.avr_temporal == pytest.approx(whole.avr_temporal, rel=0.01)
 
 
-def test_five_veins_give_no_equivalent():
-    found, reasons = DrawnEye(STAR[:-1]).measure()
+@pytest.mark.parametrize(
+    "vessels",
+    [STAR[:-1], [*STAR[:-2], ray(145, 13, "vein", end=2.2), ray(-150, 11, "vein", end=2.2)]],
+    ids=["five", "two of six end early"],
+)
+def test_too_few_veins_give_no_equivalent(vessels):
+    found, reasons = DrawnEye(vessels).measure()
     assert found.crae_px == pytest.approx(CRAE, rel=0.03)
     assert found.crve_px is found.avr is None
     assert reasons["crve"] == reasons["avr"] == Unmeasured.TOO_FEW_VESSELS

@@ -111,7 +111,8 @@ def _in_view(crossings: _Crossings, shares: Floats) -> _Crossings | Unmeasured:
 def _equivalent(found: _Crossings, kind: str, count: int, limits: Floats) -> float | Unmeasured:
     """The mean, over the limits and chances, of the middle half of the circles' values."""
     is_within = np.abs(found.bearings_degrees) <= limits[:, np.newaxis, np.newaxis]
-    if np.count_nonzero(found.widths_of(kind) * is_within[-1], axis=1).max() < count:
+    met = np.count_nonzero(found.widths_of(kind) * is_within[-1], axis=1)
+    if met.max() < count or np.median(met) < count - 1:
         return Unmeasured.TOO_FEW_VESSELS
     # The thinnest of them comes and goes from circle to circle, and adds little where it is seen.
     widths = np.concatenate([found.widths_of(kind, each) * is_within for each in _LEAST_CHANCES])
