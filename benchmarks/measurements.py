@@ -23,7 +23,8 @@ from funduswatch.measures.profiles import FittedWidths
 from funduswatch.measures.vessels import measure_vessels
 from funduswatch.pipeline.metadata import Options
 from funduswatch.pipeline.steps import Pipeline
-from funduswatch.retina.tasks import VESSELS, load_models
+from funduswatch.retina.artery_vein.task import classes_of
+from funduswatch.retina.tasks import ARTERY_VEIN, LANDMARKS, VESSELS, load_models
 from funduswatch.retina.vessels.task import graph_of
 from funduswatch.training.examples import read_manifest
 from funduswatch.training.labelled import load
@@ -130,7 +131,11 @@ def equivalents_against_labels(data: Path, hrf: list[dict[str, str]], ours: list
         label = cv2.imread(str(data / row["artery_vein"]))[..., ::-1]
         x, y, diameter = (round(float(row[f"disc_{name}"])) for name in ("x", "y", "diameter"))
         disc = cv2.circle(np.zeros(label.shape[:2], np.uint8), (x, y), diameter // 2, 1, -1)
-        masks = {VESSELS: (label > 127).any(axis=2), "landmarks": disc, "artery_vein": label}
+        masks = {
+            VESSELS: (label > 127).any(axis=2),
+            LANDMARKS: disc,
+            ARTERY_VEIN: classes_of(label),
+        }
         given = pipeline(read(data / row["image"]), masks)
         fitted.append(values(given.findings.measurements))
         tree = replace(given.findings.tree, fitted=FittedWidths(given.findings.graph.widths_px, 0))

@@ -26,11 +26,12 @@ _TEMPORAL_DEGREES = 85
 _TEMPORAL_LIMITS_DEGREES = _TEMPORAL_DEGREES + np.linspace(-10, 10, 11)
 # Likewise, a vessel of doubtful kind counts in part: these are the probabilities that it must pass.
 _LEAST_CHANCES = np.array([0.2, 0.35, 0.5, 0.65, 0.8])
-# A width is the segment's median over the circles' span and this many disc radii more.
+# A width is the mean of two medians: over the circles' span and this many disc radii more, and over
+# the whole segment, which steadies it where a reflex or a shadow lies on the zone.
 _WIDTH_MARGIN_RADII = 0.25
 # An artery and a vein that touch are one segment, this much wider than the vessels that lead
 # into it or on from it.
-_PAIR_WIDTH = 1.25
+_PAIR_WIDTH = 1.4
 _ARCADE_SHARES_OF_AXIS = (0.6, 0.8)
 
 
@@ -135,7 +136,8 @@ def _crossings(tree: VesselTree, anchors: Anchors, radii: Floats) -> _Crossings:
     """The vessels that cross each circle outwards. `radii` are in disc radii, and ascend."""
     low, high = radii[0] - _WIDTH_MARGIN_RADII, radii[-1] + _WIDTH_MARGIN_RADII
     medians = tree.median_widths((tree.radii > low) & (tree.radii < high))
-    widths, kinds = np.where(np.isnan(medians), tree.calibres_px, medians).tolist(), tree.kinds
+    medians = np.where(np.isnan(medians), tree.calibres_px, medians)
+    widths, kinds = ((medians + tree.calibres_px) / 2).tolist(), tree.kinds
 
     entering = np.zeros(len(tree.graph.junctions_px) + 1)
     np.fmax.at(entering, tree.junctions[~tree.is_link, 1], np.compress(~tree.is_link, widths))

@@ -24,7 +24,7 @@ _PIECE_POINTS, _POINTS_PER_CUT = 12, 2
 _SAMPLES = 29
 _MIDDLE = _SAMPLES // 2
 # A profile reaches to either side by these shares of the mask's width and of the field's diameter.
-_REACH_WIDTHS, _REACH_DIAMETERS, _MIN_MARGIN_PX = 0.7, 0.0055, 4.0
+_REACH_WIDTHS, _REACH_DIAMETERS, _MIN_MARGIN_PX = 0.7, 0.005, 4.0
 _ITERATIONS = 8
 _CENTRE, _WIDTH, _DEPTH, _REFLEX, _LEVEL, _SLOPE, _BLUR, _MISFIT = range(8)
 # The reflex is a Gaussian, with this sigma in widths and usually this height in depths.
