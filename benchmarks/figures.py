@@ -11,8 +11,11 @@ import numpy as np
 import skimage.data
 
 import funduswatch
+from funduswatch.imaging.decode import decode_image
 from funduswatch.imaging.encode import encode_jpeg
-from funduswatch.imaging.overlay import draw_overlay
+from funduswatch.pipeline.metadata import Options
+from funduswatch.pipeline.worker import process_image
+from funduswatch.retina.tasks import load_models
 from funduswatch.training.examples import read_manifest
 from funduswatch.training.labelled import load
 from funduswatch.training.pictures import draw_errors
@@ -36,8 +39,8 @@ def main() -> None:
     arguments = parser.parse_args()
 
     retina = skimage.data.retina()
-    result, overlay = funduswatch.segment(retina), retina.copy()
-    draw_overlay(overlay, result.mask, f"funduswatch {result.model.label}", [])
+    result = process_image(encode_jpeg(retina, 98), load_models(), Options())
+    overlay = decode_image(result.files["overlay.jpg"]).rgb
     pair = np.hstack([square(retina, 600), square(overlay, 600)])
     (arguments.out / "overlay.jpg").write_bytes(encode_jpeg(pair))
 
