@@ -57,6 +57,14 @@ def test_a_picture_that_is_upside_down_does_not_get_the_other_side():
     assert found.disc.x_px > found.fovea.x_px and found.eye != "R"
 
 
+@pytest.mark.parametrize("degrees", [-18, -9, 9, 18])
+def test_a_tilted_head_does_not_get_the_other_side(degrees):
+    height, width = RGB.shape[:2]
+    turn = cv2.getRotationMatrix2D((width / 2, height / 2), degrees, 1)
+    found = anatomy(cv2.warpAffine(RGB, turn, (width, height)))
+    assert found.disc.x_px < found.fovea.x_px and found.eye != "R"
+
+
 @pytest.mark.parametrize("pixels", [RGB[:, 210:], round_field((440, 355), 225)])
 def test_a_disc_that_is_out_of_view_is_null(pixels):
     found = anatomy(pixels)

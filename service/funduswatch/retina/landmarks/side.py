@@ -33,8 +33,6 @@ UPRIGHT_COUNT = TEMPORAL_COUNT + _RING_COUNT
 
 _SURELY_TEMPORAL = 1.0
 _SURELY_UPRIGHT = 0.8
-_SURELY_INVERTED = -4.0
-"""Few cameras turn the picture, so that takes more evidence."""
 
 
 class Evidence:
@@ -117,9 +115,10 @@ def tell_side(
         return 0, None
     temporal = 1 if rightwards > 0 else -1
     upright = np.concatenate(evidence.upright_features(temporal)) @ upright_weights
-    if _SURELY_INVERTED < upright < _SURELY_UPRIGHT:
+    # A head that is tilted by ten degrees looks as upside down as a picture that is.
+    if upright < _SURELY_UPRIGHT:
         return temporal, None
-    return temporal, "L" if temporal * upright > 0 else "R"
+    return temporal, "L" if temporal > 0 else "R"
 
 
 def _turn(first: Point, second: Point) -> int:
