@@ -26,7 +26,7 @@ def captures() -> Iterator[tuple[str, bytes]]:
     centre = (retina.shape[1] / 2, retina.shape[0] / 2)
     for number in range(2 * len(PATIENTS)):
         patient, eye = number // 2, "LR"[number % 2]
-        turn = cv2.getRotationMatrix2D(centre, 9 * patient - 18, 1)
+        turn = cv2.getRotationMatrix2D(centre, 2 * patient - 6, 1)
         rgb = cv2.warpAffine(retina, turn, retina.shape[1::-1], flags=cv2.INTER_CUBIC)
         rgb = np.ascontiguousarray(rgb[:, ::-1] if eye == "R" else rgb)
         spoilt = {2: rgb // 9, 8: cv2.GaussianBlur(rgb, (0, 0), 9)}.get(number, rgb)
