@@ -119,10 +119,10 @@ def test_filters_combine_and_stay_filled_in(signed_in):
     page, _, _ = signed_in
     page.goto("/search")
     page.get_by_label("Patient or file name").fill("P100")
-    page.get_by_label("Eye").select_option("R")
+    page.get_by_label(re.compile(r"^\s*Eye")).select_option("R")
     page.get_by_role("button", name="Search").click()
     expect(page.locator(".card h2")).to_have_text(["P100"])
-    expect(page.get_by_label("Eye")).to_have_value("R")
+    expect(page.get_by_label(re.compile(r"^\s*Eye"))).to_have_value("R")
 
 
 def test_each_camera_has_a_chart(signed_in):
