@@ -7,6 +7,7 @@ time goes into work and not into starting.
 """
 
 import argparse
+import json
 import multiprocessing
 import random
 import signal
@@ -70,7 +71,9 @@ def _serve(site: Site) -> None:
 def _assert_whole(site: Site) -> None:
     """What staff can see in the moment after a kill, before any recovery."""
     folders = [path for path in site.outbox.glob("[0-9]*/*") if path.is_dir()]
-    assert all(len(list(folder.iterdir())) == 5 for folder in folders)
+    for folder in folders:
+        listed = json.loads((folder / "result.json").read_bytes())["outputs"]
+        assert {path.name for path in folder.iterdir()} == {*listed, "result.json"}
     done = site.query("SELECT result_dir FROM audit WHERE status = 'done'")
     assert {site.outbox / row["result_dir"] for row in done} <= set(folders)
     assert site.query("PRAGMA integrity_check") == [{"integrity_check": "ok"}]
