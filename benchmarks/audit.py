@@ -111,7 +111,7 @@ def export(clinic: Site, form: str) -> tuple[float, float]:
 def forget_seconds(clinic: Site) -> float:
     ((run_id,),) = clinic.sql("SELECT max(run_id) FROM audit WHERE status = 'done'")
     start = time.perf_counter()
-    clinic.run("forget", "--run", run_id, "--yes")
+    clinic.run("forget", "--run", run_id, "--yes", "--confirm-gone")
     return time.perf_counter() - start
 
 
