@@ -75,6 +75,11 @@ class Model:
     """The hash of the whole file, as `sha256sum` prints it."""
 
     @property
+    def training_images(self) -> set[str]:
+        """The SHA-256 of each photograph that it was fitted on."""
+        return {sha256 for data in self.manifest.training_data for sha256 in data.image_sha256}
+
+    @property
     def label(self) -> str:
         return f"{self.manifest.name}@{self.manifest.version}"
 

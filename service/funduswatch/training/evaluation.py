@@ -57,7 +57,7 @@ def evaluate(
 ) -> list[Score]:
     """Return each image's scores. With `overlays`, also draw each image's errors there."""
     hashes = check(examples, part_of(progress, 0.1))
-    trained_on = {sha256 for data in model.manifest.training_data for sha256 in data.image_sha256}
+    trained_on = model.training_images
     scores: list[Score] = []
     for number, example in progress(list(enumerate(examples)), "Scoring", 0.9):
         labelled = load(example)

@@ -36,7 +36,7 @@ def evaluate_artery_vein(
     """Score each photograph, after the default models, and perhaps draw it in `overlays`."""
     checking = part_of(progress, 0.3)
     hashes = check_each(lambda each: pixel_sha256(load_classes(each).rgb), examples, checking)
-    seen = {sha256 for data in model.manifest.training_data for sha256 in data.image_sha256}
+    seen = model.training_images
     scores = []
     for number, example in enumerate(progress(examples, "Scoring", 0.7)):
         labelled = load_classes(example)

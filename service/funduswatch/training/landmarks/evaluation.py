@@ -45,7 +45,7 @@ def evaluate_landmarks(
     """Score each photograph, on the default model's vessels, and perhaps draw it in `overlays`."""
     checking = part_of(progress, 0.2)
     hashes = check_each(lambda each: pixel_sha256(load_landmarks(each).rgb), examples, checking)
-    seen = {sha256 for data in model.manifest.training_data for sha256 in data.image_sha256}
+    seen = model.training_images
     scores = []
     for number, example in enumerate(progress(examples, "Scoring", 0.8)):
         labelled = load_landmarks(example)
