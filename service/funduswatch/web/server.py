@@ -18,6 +18,8 @@ from funduswatch.core.settings import Settings
 from funduswatch.store.database import Database
 from funduswatch.web.access import guard
 from funduswatch.web.pages import pages
+from funduswatch.web.patient import patient
+from funduswatch.web.photograph import photograph
 from funduswatch.web.pictures import pictures
 
 log = get_logger()
@@ -37,6 +39,8 @@ def create_app(
     app.jinja_env.globals.update(words=formatting, has_token=settings.review_needs_token)
     guard(app, settings)
     app.register_blueprint(pages(database, now))
+    app.register_blueprint(photograph(settings, database, now))
+    app.register_blueprint(patient(settings, database, now))
     app.register_blueprint(pictures(settings, database))
     app.register_error_handler(Exception, _explain)
     for template in app.jinja_env.list_templates():
