@@ -51,3 +51,9 @@ def test_the_library_gives_the_same_side(tmp_path, name):
     (tmp_path / name).write_bytes(data)
     found = funduswatch.analyse(tmp_path / name)
     assert [found.eye, found.eye_source, list(found.quality.flags)] == expected
+
+
+def test_the_overlay_does_not_depend_on_the_stated_side(tmp_path):
+    for side in "LR":
+        funduswatch.analyse(dicom(LEFT_EYE, ImageLaterality=side)).save(tmp_path / side)
+    assert len({(tmp_path / side / "overlay.jpg").read_bytes() for side in "LR"}) == 1

@@ -21,7 +21,7 @@ from funduswatch.measures.catalogue import (
     none_measured,
     reasons_in,
 )
-from funduswatch.measures.flags import Quality, check_side
+from funduswatch.measures.flags import Flag, Quality, check_side
 from funduswatch.measures.graph import VesselGraph
 from funduswatch.measures.profiles import fit_widths
 from funduswatch.measures.quality import Region, assess_quality, is_measurable
@@ -151,7 +151,9 @@ class Pipeline:
 
     def render(self) -> dict[str, bytes]:
         """Render: the masks and the overlay, by file name. It may draw on the picture's pixels."""
-        warnings = [flag.label for flag in self.findings.quality.flags]
+        # The overlay is about the picture alone. The side that is stated can be corrected later.
+        flags = self.findings.quality.flags
+        warnings = [flag.label for flag in flags if flag is not Flag.EYE_MISMATCH]
         with timed(self.timings_ms, "render"):
             files = {
                 f"{name}.png": encode_png(plane, PALETTE if name == ARTERY_VEIN else None)
