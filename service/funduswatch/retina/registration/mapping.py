@@ -1,0 +1,100 @@
+"""Thin a photograph's vessel tree out to its map."""
+
+import math
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from funduswatch.forest.compiled import kernel
+from funduswatch.measures.catalogue import VERSION
+from funduswatch.measures.centre_lines import Floats, _to_edge
+from funduswatch.measures.flags import Quality
+from funduswatch.measures.quality import is_measurable
+from funduswatch.measures.skeleton import Indices, Plane
+from funduswatch.measures.tree import VesselTree
+from funduswatch.retina.field import Field
+from funduswatch.retina.registration.vessel_map import (
+    DIAMETER,
+    MIN_SEGMENT_POINTS,
+    VesselMap,
+    View,
+)
+
+_EVERY = 4
+# No eye has a third as many, but a mask of noise may.
+_MAX_POINTS = 20_000
+
+
+def map_tree(
+    tree: VesselTree, mask: NDArray[np.bool_], field: Field, quality: Quality
+) -> VesselMap:
+    """The map of a tree that was traced in the (H, W) vessel `mask`."""
+    graph, zoom = tree.graph, DIAMETER / field.diameter_px
+    counts = (np.diff(graph.starts) - 1) // _EVERY
+    counts[(counts < MIN_SEGMENT_POINTS) | (np.cumsum(counts) > _MAX_POINTS)] = 0
+    segment_of = np.repeat(np.arange(len(counts)), counts)
+    place = np.arange(len(segment_of)) - (np.cumsum(counts) - counts)[segment_of]
+    kept = graph.starts[segment_of] + _EVERY * place + _EVERY // 2
+    levels = np.ascontiguousarray(mask).view(np.uint8)
+    points = centre_points(levels, graph.points_px, graph.widths_px, kept)
+    chances = tree.artery_probability
+    return VesselMap.of(
+        _view(tree, field, quality),
+        (points - field.centre_px) * zoom @ np.array([1, 1j]),
+        segment_of,
+        tree.widths_px[kept] * zoom,
+        np.full(len(kept), np.nan) if chances is None else chances[kept],
+    )
+
+
+def _view(tree: VesselTree, field: Field, quality: Quality) -> View:
+    zoom, anchors, blur_px = DIAMETER / field.diameter_px, tree.anchors, tree.fitted.blur_px
+
+    def on_map(xy: Any) -> Any:
+        return (np.subtract(xy, field.centre_px) * zoom).round(1).tolist()
+
+    corners = cv2.approxPolyDP(field.outline_px.astype(np.float32), 2 / zoom, True)
+    return View(
+        centre_px=field.centre_px,
+        diameter_px=field.diameter_px,
+        outline=on_map(corners[:, 0]),
+        disc=on_map(anchors.disc_px) if anchors else None,
+        disc_diameter=anchors.disc_diameter_px * zoom if anchors else None,
+        fovea=on_map(anchors.fovea_px) if anchors and anchors.fovea_px else None,
+        blur=blur_px * zoom if blur_px > 0 else None,
+        is_measurable=is_measurable(quality),
+        flags=tuple(flag.value for flag in quality.flags),
+        measurements_version=VERSION,
+    )
+
+
+@kernel
+def centre_points(mask: Plane, points: Floats, widths: Floats, kept: Indices) -> Floats:
+    """Move each kept point across its vessel, to the middle of the 0/1 mask.
+
+    A skeleton is traced on a coarser grid, and leans to one side of it by up to half a cell. Each
+    kept point has two more of its segment on either side.
+    """
+    centred = np.empty((len(kept), 2))
+    for row in range(len(kept)):
+        index = kept[row]
+        x = points[index + 2, 1] - points[index - 2, 1]
+        y = points[index - 2, 0] - points[index + 2, 0]
+        length = max(math.sqrt(x * x + y * y), 1e-9)
+        x, y, width = x / length, y / length, widths[index]
+        total = cuts = 0.0
+        if width > 0:
+            for at in (index - 1, index + 1):
+                left = _to_edge(mask, points[at, 0], points[at, 1], x, y, int(width) + 3)
+                right = _to_edge(mask, points[at, 0], points[at, 1], -x, -y, int(width) + 3)
+                if left + right < 1.4 * width + 1:
+                    total += (left - right) / 2
+                    cuts += 1
+        aside = total / max(cuts, 1)
+        centred[row, 0], centred[row, 1] = (
+            points[index, 0] + aside * x,
+            points[index, 1] + aside * y,
+        )
+    return centred
