@@ -170,7 +170,7 @@ def align(
     coarse = np.nan_to_num(coarse, nan=-1e6).astype(np.float32)
     fine = cv2.resize(coarse, None, fx=_WARP_GRID_PX, fy=_WARP_GRID_PX)
     sources = fine[_WARP_GRID_PX:, _WARP_GRID_PX:][:height, :width]
-    return np.asarray(cv2.remap(rgb_b, sources, None, cv2.INTER_LINEAR), np.uint8)  # type: ignore[call-overload]
+    return np.asarray(cv2.remap(rgb_b, sources, None, cv2.INTER_LINEAR), np.uint8)
 
 
 def warm_up() -> None:

@@ -171,7 +171,7 @@ class VesselMap:
     def sees(self, places: Places) -> NDArray[np.bool_]:
         """Whether each place lies inside the field, and not on its very rim."""
         cells = self._cells(places).clip(0, len(self._field) - 1)
-        return self._field[cells[..., 1], cells[..., 0]]
+        return np.asarray(self._field[cells[..., 1], cells[..., 0]])
 
     @cached_property
     def _field(self) -> NDArray[np.bool_]:
