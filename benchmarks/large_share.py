@@ -1,12 +1,21 @@
-"""A share that holds years of handled files, and a burst of new ones. Part of `product`."""
+"""A share that holds years of handled files, and a burst of new ones. Part of `product`.
 
+python -m benchmarks.large_share [--folders N]
+
+By itself it times only returning patients on a mount without events, which needs root and bindfs.
+"""
+
+import argparse
 import os
+import sys
 import time
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 
 from benchmarks.bench_site import (
     capture_seconds,
+    count,
     cpu_seconds,
+    distinct,
     family,
     say,
     scratch_site,
@@ -28,6 +37,9 @@ LAYOUTS = {
     "one folder": lambda number: f"camera/{number}.jpg",
     "a folder for each 4": lambda number: f"patients/{number // 4}/{number}.jpg",
 }
+RETURNING = 10
+LIMIT_SECONDS = 30
+LIMIT_IDLE = 0.05
 
 
 def _record_as_handled(site: Site, paths: list[str]) -> None:
@@ -53,13 +65,18 @@ def measure_handled(
                 server = site.incoming.rename(site.root / "server") if index else site.incoming
                 first = total + 4 * captures * index
                 names = [path_of(first + 4 * number) for number in range(captures)]
-                names.insert(0, path_of(4 * index).replace(".jpg", " again.jpg"))
+                quiet = [path_of(total * n // RETURNING) + f" {kind}.jpg" for n in range(RETURNING)]
                 with Share(server, site.incoming) if index else nullcontext():
                     say(f"{total:,} handled files, {layout}, {kind}", "")
-                    _measure_restart(site, server, names, photographs, idle_seconds)
+                    with _restarted(site):
+                        _measure_returning(site, server, quiet)
+                        _measure_idle(site, idle_seconds)
+                        seconds = capture_seconds(site, server, names, photographs)
+                        say("  Capture to result, beside the newest files", spread(seconds))
 
 
-def _measure_restart(site: Site, server, names, photographs, idle_seconds: float) -> None:
+@contextmanager
+def _restarted(site: Site):
     start = time.monotonic()
     with site.serving():
         ready = time.monotonic() - start
@@ -69,16 +86,28 @@ def _measure_restart(site: Site, server, names, photographs, idle_seconds: float
             "  Restart (target 10 s)",
             f"ready {ready:.1f} s, all scanned {time.monotonic() - start:.1f} s",
         )
-        time.sleep(idle_seconds / 3)
-        processes = family(site)
-        before = cpu_seconds(processes)
-        time.sleep(idle_seconds)
-        share = (cpu_seconds(processes) - before) / idle_seconds
-        megabytes = processes[0].memory_info().rss >> 20
-        say("  Idle (target 2% of a core)", f"{share:.1%}, supervisor {megabytes} MiB")
-        say("  Capture to result", spread(capture_seconds(site, server, names[1:], photographs)))
-        [seconds] = capture_seconds(site, server, names[:1], photographs)
-        say("  The same, into the folder that has been quiet longest", f"{seconds:.2f} s")
+        yield
+
+
+def _measure_idle(site: Site, seconds: float) -> float:
+    processes = family(site)
+    before = cpu_seconds(processes)
+    time.sleep(seconds)
+    share = (cpu_seconds(processes) - before) / seconds
+    megabytes = processes[0].memory_info().rss >> 20
+    say("  Idle, of a core (target 2%, or 5% without events)", f"{share:.1%}, {megabytes} MiB")
+    return share
+
+
+def _measure_returning(site: Site, server, paths: list[str]) -> float:
+    """Small photographs into quiet folders all over the share, so that one waits a whole round."""
+    total, start = count(site, "done") + len(paths), time.monotonic()
+    for path in paths:
+        site.drop(path, distinct(jpeg()), server)
+    wait_for(site, "done", total)
+    seconds = time.monotonic() - start
+    say(f"  Into {len(paths)} quiet folders at once, the last result", f"{seconds:.1f} s")
+    return seconds
 
 
 def measure_burst(total: int) -> None:
@@ -110,3 +139,26 @@ def measure_burst(total: int) -> None:
                 max((s[column] for s in samples if s[0] == part), default="-") for part in range(4)
             )
             say(f"  {name}, peak in each quarter", " ".join(map(str, peaks)))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folders", type=int, default=25_000)
+    folders = parser.parse_args().folders
+    path_of = LAYOUTS["a folder for each 4"]
+    with scratch_site() as site:
+        _record_as_handled(site, [path_of(number) for number in range(4 * folders)])
+        server = site.incoming.rename(site.root / "server")
+        with Share(server, site.incoming), _restarted(site):
+            # The first time is straight after the start, when no folder has been confirmed yet.
+            seconds = []
+            for turn in range(2):
+                numbers = [4 * (folders * n // RETURNING + turn) for n in range(RETURNING)]
+                paths = [f"{path_of(number)} again.jpg" for number in numbers]
+                seconds.append(_measure_returning(site, server, paths))
+            idle = _measure_idle(site, 20)
+    return int(max(seconds) > LIMIT_SECONDS or idle > LIMIT_IDLE)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

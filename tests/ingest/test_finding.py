@@ -63,6 +63,59 @@ def test_a_new_file_in_a_large_folder_costs_no_stat_of_the_others(tmp_path, monk
     assert [path for path, _ in tree.take_changes()] == ["7"]
 
 
+def started(tmp_path, clock, folders):
+    for number in range(folders):
+        (tmp_path / str(number)).mkdir()
+    tree = Tree(Area(tmp_path), clock)
+    scanner = Scanner(tree, clock, cpu_share=0.03)
+    scanner.take_changes()
+    return tree, scanner
+
+
+def test_after_a_start_the_round_of_folders_lists_only_one_that_changed(tmp_path, monkeypatch):
+    tree, _ = started(tmp_path, Clock(), 50)
+    (tmp_path / "7/eye.jpg").touch()
+    os.utime(tmp_path / "7", (1, 1))
+    listed, listdir = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
+    list(tree.each_folder())
+    assert [path for path, _ in tree.take_changes()] == ["7/eye.jpg"]
+    assert listed == [f"{tmp_path}/7"]
+
+
+def test_a_change_that_hides_behind_a_folders_rounded_times_is_found(tmp_path, monkeypatch):
+    clock = Clock()
+    tree, _ = started(tmp_path, clock, 300)
+    lstat, frozen = os.lstat, {f"{tmp_path}/0": os.lstat(tmp_path / "0")}
+    monkeypatch.setattr(os, "lstat", lambda path: frozen.get(path) or lstat(path))
+    list(tree.each_unconfirmed())
+    (tmp_path / "0/eye.jpg").touch()
+    clock.now = 3
+    for _ in range(2):
+        list(tree.each_unconfirmed())
+    assert [path for path, _ in tree.take_changes()] == ["0/eye.jpg"]
+    assert list(tree.each_unconfirmed()) == []
+
+
+def test_a_slow_server_is_asked_in_short_slices_for_a_part_of_the_time(tmp_path, monkeypatch):
+    clock, lstat = Clock(), os.lstat
+    _, scanner = started(tmp_path, clock, 3000)
+
+    def slow(path):
+        clock.now += 0.0005
+        return lstat(path)
+
+    monkeypatch.setattr(os, "lstat", slow)
+    scanner.scan(interval_seconds=2)
+    slices = []
+    while scanner.has_work:
+        before = clock.now
+        scanner.take_changes()
+        slices.append(clock.now - before)
+    assert max(slices) < 0.45
+    assert 0.9 < sum(slices) < 1.4
+
+
 def test_a_file_settles_only_once_it_has_been_still_and_a_temporary_one_much_later():
     clock = Clock()
     settling = Settling(1, 600, clock)

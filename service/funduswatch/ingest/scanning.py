@@ -23,7 +23,9 @@ _STEP = 200
 
 Change = tuple[str, Stamp | None]
 # A slow server costs time rather than CPU, and settled files must not wait for it.
-_SLICE_SECONDS = 0.3
+_SLICE_SECONDS = 0.1
+# A round may wait for the server this many times as long as it may compute.
+_WAITING_RATIO = 15
 _RECENT_FOLDERS = 64
 _RECENT_FILES = 128
 
@@ -61,7 +63,6 @@ def _is_within(path: str, folder: str) -> bool:
 @dataclass(slots=True)
 class _Folder:
     times: int | None = None
-    trusted_from: float | None = None
     # The hash of each file's stamp, which takes a third of the stamp's memory.
     files: dict[str, int] = field(default_factory=dict)
 
@@ -76,6 +77,8 @@ class Tree:
         self._clock = clock
         self._folders = {area.top: _Folder()}
         self._unlisted = [area.top]
+        # Folders whose times may hide a change: their ctime, and when a listing settles the doubt.
+        self._unconfirmed: dict[str, tuple[int, float]] = {}
         self._changes: list[Change] = []
         self.changed_folders: list[str] = []
         # Folders that cannot be listed.
@@ -112,8 +115,11 @@ class Tree:
         elif not any(map(is_litter_folder, parent.split("/"))):
             self.check(parent)
 
-    def check_folder(self, path: str, relist: bool = False) -> None:
-        """List a folder if its times have changed."""
+    def check_folder(self, path: str, relist: bool | None = None) -> None:
+        """List a folder if its times have changed, or with `relist` in any case.
+
+        By default it is also listed again as long as its times may hide a change.
+        """
         if (folder := self._folders.get(path)) is None:
             return
         try:
@@ -124,11 +130,11 @@ class Tree:
             if times != folder.times:
                 if folder.times is not None:
                     self.changed_folders.append(path)
-                folder.trusted_from = now + _ROUNDING_SECONDS
-            elif folder.trusted_from is None and not relist:
+                self._unconfirmed[path] = status.st_ctime_ns, now + _ROUNDING_SECONDS
+            elif not (path in self._unconfirmed if relist is None else relist):
                 return
-            elif now >= (folder.trusted_from or 0):
-                folder.trusted_from = None
+            elif path in self._unconfirmed and now >= self._unconfirmed[path][1]:
+                del self._unconfirmed[path]
             self.unreadable.discard(path)
             folder.times = times
             self._list(path, folder)
@@ -136,14 +142,24 @@ class Tree:
             self._drop(path)
         except OSError:
             folder.times = None
+            self._unconfirmed.pop(path, None)
             self.unreadable.add(path)
 
     def each_folder(self) -> Iterator[None]:
         """Check the times of every folder. Yields after each small step."""
         for number, path in enumerate(list(self._folders)):
-            self.check_folder(path)
+            self.check_folder(path, relist=False)
             if number % _STEP == 0:
                 yield
+
+    def each_unconfirmed(self) -> Iterator[None]:
+        """List the newest folders whose times may hide a change. Yields after each.
+
+        After a start that is true of all, and listing one costs ten times as much as its `stat`.
+        """
+        for path in heapq.nlargest(_STEP, self._unconfirmed, key=self._unconfirmed.__getitem__):
+            self.check_folder(path)
+            yield
 
     def each_file(self) -> Iterator[None]:
         """Check every file, whatever its folder's times say. Yields after each small step."""
@@ -195,6 +211,7 @@ class Tree:
 
     def _drop(self, path: str) -> None:
         """Forget a folder. Those inside it follow when their own turn comes."""
+        self._unconfirmed.pop(path, None)
         if path == self.top:
             self.unreadable.add(path)
             return
@@ -206,28 +223,36 @@ class Scanner:
     """Each scan looks where things last changed, then carries on with the rounds."""
 
     def __init__(self, tree: Tree, clock: Callable[[], float], cpu_share: float) -> None:
-        """`cpu_share` is a part of one core. A small share gets both rounds whole in each scan."""
+        """`cpu_share` is a part of one core. A small share gets every round whole in each scan."""
         self._tree = tree
         self._clock = clock
         self._rounds = [
             _Round(tree.each_folder, cpu_share, clock),
+            _Round(tree.each_unconfirmed, cpu_share / 10, clock),
             _Round(tree.each_file, cpu_share / 5, clock),
         ]
         self._recent_folders: dict[str, None] = {}
         self._recent_files: dict[str, None] = {}
         self._newest: list[tuple[int, str]] = []
 
+    @property
+    def has_work(self) -> bool:
+        """Whether `take_changes` should be called again without waiting for the next scan."""
+        return self._tree.has_unlisted or any(each.has_credit for each in self._rounds)
+
     def scan(self, interval_seconds: float) -> None:
-        """Do as much work as the CPU's share of `interval_seconds` allows."""
+        """Look at what changed last, and give the rounds their share of `interval_seconds`."""
         for folder in dict.fromkeys([self._tree.top, *self._recent_folders]):
             self._tree.check_folder(folder)
         for path in self._recent_files:
             self._tree.check(path)
         for each in self._rounds:
-            each.advance(interval_seconds)
+            each.grant(interval_seconds)
 
     def take_changes(self) -> list[Change]:
-        """List new folders for a moment, and return all that has changed since the last call."""
+        """Carry on with the rounds and new folders for a moment, and return what has changed."""
+        for each in self._rounds:
+            each.advance()
         until = self._clock() + _SLICE_SECONDS
         while self._tree.has_unlisted and self._clock() < until:
             self._tree.list_next()
@@ -257,18 +282,27 @@ class _Round:
         self._start, self._steps = steps, steps()
         self._share = share
         self._clock = clock
-        self._credit_seconds = 0.0
+        self._cpu_seconds = self._wall_seconds = 0.0
 
-    def advance(self, interval_seconds: float) -> None:
-        """A step that overdraws the credit is paid back before the next."""
-        self._credit_seconds = min(self._credit_seconds, 0) + self._share * interval_seconds
-        started = time.thread_time()
-        until = self._clock() + max(_SLICE_SECONDS, min(5 * self._share, 0.5) * interval_seconds)
-        while time.thread_time() - started < self._credit_seconds and self._clock() < until:
+    @property
+    def has_credit(self) -> bool:
+        return min(self._cpu_seconds, self._wall_seconds) > 0
+
+    def grant(self, interval_seconds: float) -> None:
+        """CPU time that a step has overdrawn is paid back first."""
+        self._cpu_seconds = min(self._cpu_seconds, 0) + self._share * interval_seconds
+        waiting_share = min(_WAITING_RATIO * self._share, 0.5)
+        self._wall_seconds = max(_SLICE_SECONDS, waiting_share * interval_seconds)
+
+    def advance(self) -> None:
+        """Take steps for one slice of time, or until the credit or the round ends."""
+        until = self._clock() + _SLICE_SECONDS
+        while self.has_credit and (started := self._clock()) < until:
+            started_cpu = time.thread_time()
             if next(self._steps, self) is self:
-                self._steps = self._start()
-                break
-        self._credit_seconds -= time.thread_time() - started
+                self._steps, self._wall_seconds = self._start(), 0
+            self._cpu_seconds -= time.thread_time() - started_cpu
+            self._wall_seconds -= self._clock() - started
 
 
 def _remember(recent: dict[str, None], path: str, limit: int) -> None:

@@ -180,7 +180,7 @@ class Watcher:
         hints: dict[str, bool] = {}
         until = self._next_scan
         if self._place is not None:
-            until = 0 if self._tree.has_unlisted else min(until, self._settling.next_deadline())
+            until = 0 if self._scanner.has_work else min(until, self._settling.next_deadline())
         with suppress(queue.Empty):
             hint = self._hints.get(timeout=max(0, until - self._context.clock()))
             time.sleep(_GATHER_SECONDS)
@@ -199,17 +199,18 @@ class Watcher:
             return
         self._context.health.clear(self.part)
         if place != self._place:
+            self._watch_events()
             self._start_afresh()
             self._place = place
-            self._watch_events()
         elif not self._context.once:
             self._scanner.scan(self._context.settings.scan_seconds)
 
     def _start_afresh(self) -> None:
         self._tree = Tree(self.area, self._context.clock)
-        self._scanner = Scanner(
-            self._tree, self._context.clock, self._context.settings.scan_cpu_percent / 100
-        )
+        share = self._context.settings.scan_cpu_percent / 100
+        # With events, the scan only has to find the few files whose event was lost.
+        share /= 3 if self._events.is_running else 1
+        self._scanner = Scanner(self._tree, self._context.clock, share)
 
     def _watch_events(self) -> None:
         self.is_remote = network_type(self.folder.path) is not None
