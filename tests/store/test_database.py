@@ -29,7 +29,8 @@ def test_migrations_build_the_tables_that_the_code_expects(database):
     built = inspect(database.engine)
     assert set(built.get_table_names()) == {"alembic_version", *schema.metadata.tables}
     for name, table in schema.metadata.tables.items():
-        found = {column["name"]: column["nullable"] for column in built.get_columns(name)}
+        written = (column for column in built.get_columns(name) if "computed" not in column)
+        found = {column["name"]: column["nullable"] for column in written}
         assert found == {column.name: column.nullable for column in table.columns}
 
 

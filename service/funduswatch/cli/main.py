@@ -96,6 +96,6 @@ def main(
 for heading, commands in _COMMANDS.items():
     for command in commands:
         if isinstance(command, typer.Typer):
-            app.add_typer(command, name="models", rich_help_panel=heading)
+            app.add_typer(command, rich_help_panel=heading)
         else:
             app.command(rich_help_panel=heading)(command)

@@ -13,7 +13,7 @@ from funduswatch.core.errors import ModelError
 if TYPE_CHECKING:
     from funduswatch.store.database import Database
 
-app = typer.Typer()
+app = typer.Typer(name="models")
 
 Spec = Annotated[str, typer.Argument(metavar="MODEL", help="A name, name@version or a model file.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -77,7 +77,7 @@ class Settings(BaseSettings):
     processed: Path | None = None
     settle_seconds: Seconds = Field(default=1.0, ge=0)
     scan_seconds: Seconds = Field(default=2.0, gt=0)
-    scan_cpu_percent: float = Field(default=1.0, gt=0, le=50)
+    scan_cpu_percent: float = Field(default=3.0, gt=0, le=50)
     incomplete_seconds: Seconds = Field(default=600.0, gt=0)
     stall_seconds: Seconds = Field(default=20.0, gt=0)
     min_free_mb: int = Field(default=1024, ge=0)

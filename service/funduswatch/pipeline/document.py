@@ -12,6 +12,8 @@ from funduswatch.pipeline.naming import Identity
 RESULT_FILE = "result.json"
 FORMAT_VERSION = 1
 _IDENTITY_KEYS = [field.name for field in fields(Identity)]
+DATE_KEYS = ("patient_issuer", "taken_at", "taken_at_source")
+"""Results of release 0.1 lack these."""
 ARRIVAL_KEYS = (
     *("format_version", "run_id", "source", "received_at", "finished_at", "attempts"),
     *_IDENTITY_KEYS,
@@ -75,8 +77,8 @@ def with_side(document: Document) -> Document:
 
 
 def identity_of(document: Document) -> Identity:
-    """The patient and eye that a result states."""
-    return Identity(*(document[key] for key in _IDENTITY_KEYS))
+    """The patient, eye and date that a result states."""
+    return Identity(**{key: document[key] for key in _IDENTITY_KEYS if key in document})
 
 
 def model_hashes(document: Mapping[str, Any]) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from funduswatch.pipeline.metadata import Refusal
 if TYPE_CHECKING:
     from funduswatch.core.settings import Settings
 
-IdentitySource = Literal["dicom", "path", "picture"]
+IdentitySource = Literal["dicom", "exif", "path", "picture", "correction"]
 
 _IMAGE_SUFFIX = re.compile(
     r"\.(jpe?g|jpe|jfif|mpo|png|p[pgn]m|tiff?|bmp|dcm|dicom|jp2|j2k|gif|webp)$", re.IGNORECASE
@@ -52,14 +52,20 @@ def may_be_picture(path: str) -> bool:
 
 @dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name the patient.
 class Identity:
+    """Whose eye a photograph shows, and when it was taken."""
+
     patient_id: str | None = None
     patient_id_source: IdentitySource | None = None
     eye: Eye | None = None
     eye_source: IdentitySource | None = None
+    patient_issuer: str | None = None
+    """Who gave out the id. Equal ids from different issuers are different patients."""
+    taken_at: str | None = None
+    taken_at_source: IdentitySource | None = None
 
     def with_picture(self, seen: Eye | None) -> Self:
         """The same, with the side that the picture shows if no other is stated."""
-        if self.eye and self.eye_source != "picture":
+        if self.eye_source not in (None, "picture"):
             return self
         return replace(self, eye=seen, eye_source="picture" if seen else None)
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from funduswatch.store.history import chain_faults
 from funduswatch.store.schema import UNFINISHED, Status
 
-_GUARDED_TABLES = ("activations", "events", "models")
+_GUARDED_TABLES = ("activations", "events", "models", "sign_offs")
 _MOST_FAULTS = 20
 _ENDINGS = ", ".join(f"'{status}'" for status in Status if status not in UNFINISHED)
 

@@ -5,7 +5,7 @@ rely on: the rows of a result give the very bytes of its file.
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
@@ -14,7 +14,9 @@ from funduswatch.pipeline import document as documents
 from funduswatch.pipeline.document import RESULT_FILE, Arrival, Document, Output
 from funduswatch.pipeline.naming import Identity
 from funduswatch.store.attempts import read_attempts
+from funduswatch.store.photographs import own_flags
 from funduswatch.store.schema import Status, identifiers, models, outputs, results, run_models, runs
+from funduswatch.store.search_text import search_text
 
 _KEY = bindparam("key", type_=runs.c.id.type)
 _SET_RUN = update(runs).where(runs.c.id == _KEY)
@@ -22,6 +24,12 @@ _SET_IDENTIFIERS = update(identifiers).where(identifiers.c.run_id == _KEY)
 _NEW_RESULT, _NEW_OUTPUT, _NEW_MODEL = insert(results), insert(outputs), insert(run_models)
 _OUTPUTS = select(outputs).where(outputs.c.run_id == _KEY)
 _MODEL_ID = select(models.c.id).where(models.c.sha256 == bindparam("sha256"))
+_PATH = select(identifiers.c.source_path).where(identifiers.c.run_id == _KEY)
+_IDENTITY = (
+    select(*((runs if f.name in runs.c else identifiers).c[f.name] for f in fields(Identity)))
+    .join_from(runs, identifiers, identifiers.c.run_id == runs.c.id)
+    .where(runs.c.id == _KEY)
+)
 _STORED = (
     select(results, identifiers)
     .join_from(runs, identifiers, identifiers.c.run_id == runs.c.id)
@@ -68,9 +76,18 @@ def identify(
     connection: Connection, run_id: int, identity: Identity, dicom: dict[str, Any] | None
 ) -> None:
     """Record whose file a run has. `dicom` is its header's `DicomMetadata` as a dict."""
-    values = asdict(identity) | {"dicom": dicom, "patient_name": dicom and dicom["patient_name"]}
-    connection.execute(_SET_RUN, {"key": run_id, "eye": values.pop("eye")})
-    set_identifiers(connection, run_id, **values)
+    name = dicom["patient_name"] if dicom else None
+    values = asdict(identity) | {"dicom": dicom, "patient_name": name}
+    in_run = {key: values.pop(key) for key in ("eye", "taken_at")}
+    connection.execute(_SET_RUN, {"key": run_id, **in_run})
+    path = connection.scalar(_PATH, {"key": run_id}) or ""
+    searched = search_text(path, identity.patient_id, name)
+    set_identifiers(connection, run_id, **values, search_text=searched)
+
+
+def read_identity(connection: Connection, run_id: int) -> Identity:
+    """The patient, eye and date that the records give a run which has not been forgotten."""
+    return Identity(**connection.execute(_IDENTITY, {"key": run_id}).mappings().one())
 
 
 def find_model_ids(connection: Connection, document: Document) -> list[int | None]:
@@ -90,7 +107,7 @@ def write_result(connection: Connection, result: NewResult, result_dir: str | No
     connection.execute(_SET_RUN, {"key": run_id, **run})
     links = ("reused_run_id", "baseline_run_id", "baseline_dice")
     row = {key: getattr(result, key) for key in links} | {"measurements": document["measurements"]}
-    connection.execute(_NEW_RESULT, row | {"run_id": run_id, "metadata": _anonymous(document)})
+    connection.execute(_NEW_RESULT, row | {"run_id": run_id, **_described(document)})
     connection.execute(_NEW_MODEL, [{"run_id": run_id, "model_id": each} for each in model_ids])
     _write_outputs(connection, run_id, result.outputs)
 
@@ -109,7 +126,7 @@ def replace_outputs(connection: Connection, document: Document, new: Mapping[str
     """Record that a result's files were made again, with the same findings but other bytes."""
     run_id = document["run_id"]
     row = update(results).where(results.c.run_id == run_id)
-    connection.execute(row, {"metadata": _anonymous(document)})
+    connection.execute(row, _described(document))
     connection.execute(delete(outputs).where(outputs.c.run_id == run_id))
     _write_outputs(connection, run_id, new)
     connection.execute(_SET_RUN, {"key": run_id, "cache_key": None})
@@ -149,13 +166,15 @@ def read_document(connection: Connection, run_id: int) -> Document | None:
         run.source_path,
         run.source_bytes,
         run.source_sha256,
-        Identity(run.patient_id, row.patient_id_source, run.eye, row.eye_source),
+        replace(read_identity(connection, run_id), patient_id=run.patient_id, eye=run.eye),
         run.received_at,
         run.finished_at,
         run_id,
         read_attempts(connection, run_id),
     )
-    return documents.result_document(_metadata(row), arrival)
+    whole = documents.result_document(_metadata(row), arrival)
+    unstated = () if row.states_date else documents.DATE_KEYS
+    return {key: value for key, value in whole.items() if key not in unstated}
 
 
 def inconsistent_columns(connection: Connection, document: Document) -> list[str]:
@@ -168,7 +187,7 @@ def inconsistent_columns(connection: Connection, document: Document) -> list[str
     pairs = {
         "patient_name": (run.patient_name, (document["dicom"] or {}).get("patient_name")),
         "camera": (run.camera, document["camera"]),
-        "flags": (run.flags or "", ",".join(document["quality"]["flags"])),
+        "flags": (own_flags(run.flags), document["quality"]["flags"]),
         "model": (
             (run.model, run.model_sha256, {*connection.exec_driver_sql(used, (run_id,)).scalars()}),
             (
@@ -188,14 +207,15 @@ def _audit_row(connection: Connection, run_id: int) -> Any:
     return connection.exec_driver_sql("SELECT * FROM audit WHERE run_id = ?", (run_id,)).one()
 
 
-def _anonymous(document: Document) -> dict[str, Any]:
-    """The metadata that identifies nobody and has no column of its own."""
+def _described(document: Document) -> dict[str, Any]:
+    """Columns of `results`. Its metadata is what identifies nobody and has no column of its own."""
     apart = (*documents.ARRIVAL_KEYS, "dicom", "measurements")
-    return {key: value for key, value in document.items() if key not in apart}
+    metadata = {key: value for key, value in document.items() if key not in apart}
+    return {"metadata": metadata, "states_date": "taken_at" in document}
 
 
 def _metadata(row: Any) -> dict[str, Any]:
-    """The inverse of `_anonymous`, with every key back in its place."""
+    """The inverse of `_described`, with every key back in its place."""
     following = {"camera": {"dicom": row.dicom}, "quality": {"measurements": row.measurements}}
     whole: dict[str, Any] = {}
     for key, value in row.metadata.items():

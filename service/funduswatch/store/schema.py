@@ -100,12 +100,19 @@ runs = Table(
     column("mask_sha256", Text, KEEP, null=True),
     column("camera", Text, KEEP, null=True),
     column("eye", Text, CLEAR, null=True),
-    # The quality flags, joined by commas.
+    # On the camera's clock, as `pipeline/dates.py` gives it.
+    column("taken_at", Text, CLEAR, null=True),
+    # True for one run of each arrival: its latest published result, or else its first run.
+    column("is_current", Boolean, KEEP),
+    # The sign-off in force. A correction takes it back.
+    column("sign_off_id", Integer, CLEAR, null=True),
+    # The result's flags and then the `RECORD_FLAGS`, joined by commas.
     column("flags", Text, KEEP, null=True),
     column("received_at", Text, KEEP),
     column("finished_at", Text, KEEP, null=True),
 )
 
+# The patient, eye and date are the same in every run of an arrival.
 identifiers = Table(
     "identifiers",
     metadata,
@@ -117,6 +124,10 @@ identifiers = Table(
     column("notice_path", Text, SCRUB, null=True),
     column("patient_id", Text, SCRUB, null=True),
     column("patient_id_source", Text, SCRUB, null=True),
+    column("patient_issuer", Text, SCRUB, null=True),
+    column("taken_at_source", Text, SCRUB, null=True),
+    # The path, id and name as `store/search_text.py` folds them.
+    column("search_text", Text, SCRUB, null=True),
     column("patient_name", Text, SCRUB, null=True),
     column("eye_source", Text, SCRUB, null=True),
     column("dicom", _Json, SCRUB, null=True),
@@ -138,6 +149,8 @@ results = Table(
     column("measurements", _Json, CLEAR),
     # The rest of `result.json`, without any identifier.
     column("metadata", _Json, CLEAR),
+    # False if its `result.json` is from before that had the date taken and the issuer.
+    column("states_date", Boolean, CLEAR),
 )
 
 outputs = Table(
@@ -153,6 +166,72 @@ run_models = Table("run_models", metadata, _run_id(), column("model_id", Integer
 
 # Runs whose result or notice is no longer in the outbox, by retention or for want of an original.
 expired_results = Table("expired_results", metadata, _run_id())
+
+# Results that have been corrected in the records, but not yet in their folders.
+outdated_results = Table(
+    "outdated_results",
+    metadata,
+    _run_id(),
+    # Whether the folder must move too, because its path may name another patient or eye.
+    column("is_misnamed", Boolean, CLEAR),
+)
+
+# What the history cannot hold of an event `corrected`: the values before it, and why.
+corrections = Table(
+    "corrections",
+    metadata,
+    column("event_id", Integer, CLEAR, key=True),
+    column("run_id", Integer, KEEP),
+    column("earlier", _Json, SCRUB),
+    column("reason", Text, SCRUB),
+)
+
+# In these three, a photograph is named by its first run.
+vessel_maps = Table(
+    "vessel_maps",
+    metadata,
+    _run_id(),
+    column("sha256", Text, CLEAR),
+    column("data", LargeBinary, CLEAR),
+)
+
+comparisons = Table(
+    "comparisons",
+    metadata,
+    _run_id(),
+    column("other_run_id", Integer, CLEAR, key=True),
+    column("same_eye", Boolean, CLEAR, null=True),
+    column("detail", _Json, CLEAR),
+)
+
+comparison_queue = Table("comparison_queue", metadata, _run_id())
+
+# Staff who may sign off. One who has been removed has no password.
+users = Table(
+    "users",
+    metadata,
+    column("id", Integer, KEEP, key=True),
+    *(column(name, Text, KEEP) for name in ("name", "added_at")),
+    *(column(name, Text, KEEP, null=True) for name in ("full_name", "password_hash")),
+)
+
+# Append-only.
+sign_offs = Table(
+    "sign_offs",
+    metadata,
+    column("id", Integer, KEEP, key=True),
+    *(column(name, Integer, KEEP) for name in ("run_id", "user_id", "event_id")),
+    *(column(name, Text, KEEP) for name in ("decision", "at")),
+)
+
+notes = Table(
+    "notes",
+    metadata,
+    column("id", Integer, KEEP, key=True),
+    *(column(name, Integer, KEEP) for name in ("run_id", "user_id")),
+    column("at", Text, KEEP),
+    column("text", Text, SCRUB, null=True),
+)
 
 attempts = Table(
     "attempts",
@@ -216,7 +295,7 @@ forgotten_hashes = Table(
     column("patient_check", Text, KEEP, null=True),
 )
 
-# Counts of arrivals for each quarter hour and camera, which triggers on `runs` keep.
+# Counts of current runs for each quarter hour of arrival and camera, which triggers on `runs` keep.
 tallies = Table(
     "tallies",
     metadata,

@@ -17,7 +17,7 @@ from funduswatch.imaging.dicom.metadata import DicomMetadata
 from funduswatch.pipeline.document import RESULT_FILE
 from funduswatch.pipeline.metadata import Refusal
 from funduswatch.pipeline.naming import Identity
-from funduswatch.store import attempts, results
+from funduswatch.store import attempts, photographs, results
 from funduswatch.store.history import SERVICE, record_event
 from funduswatch.store.schema import UNFINISHED, Priority, Status, Step, identifiers, runs
 from funduswatch.store.site import FIRST_RUN_ID, read_value
@@ -193,6 +193,8 @@ def commit(connection: Connection, run_id: int, actor: str = SERVICE) -> Status 
     file = results.read_outputs(connection, run_id).get(RESULT_FILE)
     about = {"model_id": run.model_id, "detail": run.reason, "result_sha256": file and file.sha256}
     record_event(connection, run.staged_status, actor=actor, run_id=run_id, **about)
+    if run.staged_status == Status.DONE:
+        photographs.take_result(connection, run_id, run.arrival_id, run.source_sha256)
     return Status(run.staged_status)
 
 
@@ -221,8 +223,8 @@ def queue_again(
     `model_id` is the vessel model, if that is known already.
     """
     like, run_id = read_run(connection, like_id), next_run_id(connection)
-    inherited = ("arrival_id", "source_sha256", "source_bytes", "received_at", "camera", "eye")
-    values = {name: getattr(like, name) for name in inherited}
+    inherited = ("arrival_id", "source_sha256", "source_bytes", "received_at", "camera")
+    values = {name: getattr(like, name) for name in (*inherited, "eye", "taken_at")}
     values |= {"status": Status.QUEUED, "priority": Priority.REPROCESS, "original_kept": True}
     values |= {"requested_model_id": requested_id, "model_id": model_id, "publish": publish}
     _insert(connection, id=run_id, **values)
@@ -298,8 +300,13 @@ def _end(
 
 
 def _insert(connection: Connection, **values: object) -> None:
-    usual = {"status": Status.WAITING, "step": Step.COMPUTE, "priority": Priority.CAPTURE}
+    usual: dict[str, object] = {
+        "status": Status.WAITING,
+        "step": Step.COMPUTE,
+        "priority": Priority.CAPTURE,
+    }
     unused = {"publish": True, "failure_count": 0, "original_kept": False}
+    usual["is_current"] = values["id"] == values["arrival_id"]
     connection.execute(_NEW_RUN, usual | unused | values)
 
 

@@ -70,7 +70,7 @@ def _measurements_view() -> str:
     measured = ", ".join(f"{value} AS {key}" for key, value in columns.items())
     return f"""CREATE VIEW measurements AS
         SELECT a.run_id, a.arrival_id, a.source_path, a.patient_id, a.eye, a.camera, a.flags,
-               a.model, a.received_at, {measured}
+               a.model, a.received_at, {measured}, a.taken_at, a.patient_issuer, a.is_current
         FROM audit a JOIN results x ON x.run_id = a.run_id WHERE +a.status = 'done'"""
 
 
