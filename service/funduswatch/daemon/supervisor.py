@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager, suppress
+from typing import Protocol
 
 from funduswatch.admin.folders import check_folders, staff_group_id
 from funduswatch.admin.site_models import SiteModels
@@ -81,6 +82,19 @@ def _stop_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
+class BackgroundPart(Protocol):
+    """Work that follows results, in a thread of its own. A single pass waits for it."""
+
+    name: str
+    """Names its thread, and its problem in the service's health."""
+
+    def step(self) -> None:
+        """Do some work or, if there is none, wait for well under a second."""
+
+    def is_finished(self) -> bool:
+        """Whether the records hold nothing more for it. The supervising loop calls this."""
+
+
 class Supervisor:
     """Owns the service's parts, from their start to their stop."""
 
@@ -103,6 +117,7 @@ class Supervisor:
         self._dispatcher = Dispatcher(context, workers, runner, self._publisher, self._priorities)
         self._intakes = Intakes(context, group_id)
         self._reporter = Reporter(context, notifier, lambda: self._intakes.last_scan_at)
+        self._parts: list[BackgroundPart] = []
         self._drained_at: float | None = None
         self._unhealthy_at: float | None = None
 
@@ -139,6 +154,8 @@ class Supervisor:
             # Files are still taken in, and each job tries the workers again.
             context.health.report("workers", error)
         self._reporter.ready(models.label)
+        for part in self._parts:
+            context.repeat(part.name, part.step)
         # Only now, so that the size of the share has no bearing on the time to start.
         if not self._on_tick:
             context.repeat("mounts", self._intakes.survey)
@@ -170,6 +187,7 @@ class Supervisor:
         # Intake must have found nothing to do since the queue ran empty.
         idle_at = now if self._on_tick else self._intakes.idle_at
         is_over = bool(self._drained_at and idle_at and idle_at >= self._drained_at)
+        is_over = is_over and all(part.is_finished() for part in self._parts)
         is_blocked = self._unhealthy_at and now - self._unhealthy_at > _ONCE_PATIENCE_SECONDS
         is_hopeless = any(not part.startswith(("subfolders", "processed")) for part in problems)
         if problems and (is_over or (is_blocked and is_hopeless and self._is_stuck(is_drained))):
