@@ -7,8 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from funduswatch.measures.catalogue import KEYS
+from funduswatch.store.database import Database
 from tests.support.clinic import MARKUP_NAME
 from tests.support.machine import need
+from tests.support.records import add_run
+from tests.support.service import Site
 
 ADA = {"Lovelace Ada/P100_OD.jpg", "Lovelace Ada/scan.dcm", "Lovelace Ada/P100_broken.jpg"}
 MANUAL = (Path(__file__).parents[2] / "docs/audit.md").read_text()
@@ -26,6 +30,9 @@ QUERIES = re.findall(r"^-- .*?;$", MANUAL, flags=re.MULTILINE | re.DOTALL)
         (["--flag", "too_dark"], {"'=1+1.jpg"}),
         (["--name", "lovelace", "--since", "1d"], ADA),
         (["--until", "1d"], set()),
+        (["--search", "ADA, p-100"], ADA),
+        (["--issuer", "North"], set()),
+        (["--taken-until", "1990-01-01"], set()),
         (["--model", "nonesuch"], set()),
     ],
 )
@@ -53,9 +60,58 @@ def test_exported_file_is_private_readable_by_excel_and_free_of_formulas(shared_
     assert stat.S_IMODE(out.stat().st_mode) == 0o600
     assert out.read_text().startswith("\ufeffrun_id,")
     rows = list(csv.reader(out.read_text().splitlines()))
-    assert len(rows) == 8
+    assert len(rows) == 7
     assert not [cell for row in rows for cell in row if cell.startswith("=")]
     assert "exists already" in shared_clinic.run("audit", "--out", out, code=1)
+
+
+@pytest.fixture
+def reprocessed(tmp_path):
+    """Photograph 1 has a later published result, 2 a trial, and 3 was skipped."""
+    site = Site(tmp_path)
+    with Database(site.state, "create") as database, database.write() as connection:
+        add_run(connection, 1, patient_id="7", issuer="North", is_current=False)
+        add_run(connection, 2, patient_id="7")
+        add_run(connection, 3, status="skipped")
+        add_run(connection, 4, patient_id="7", arrival_id=2, publish=False)
+        again = {"arrival_id": 1, "publish": True, "is_current": True, "taken_at": "2015-03-02"}
+        add_run(connection, 5, patient_id="7", issuer="North", **again)
+    return site
+
+
+@pytest.mark.parametrize(
+    ("filters", "expected"),
+    [
+        ([], [2, 5]),
+        (["--all-runs"], [5, 4, 3, 2, 1]),
+        (["--status", "done"], [2, 5]),
+        (["--status", "skipped"], [3]),
+        (["4"], [4]),
+        (["--patient", "7", "--issuer", "North"], [5]),
+        (["--taken-since", "2015-03-02", "--taken-until", "2015-03-02"], [5]),
+    ],
+)
+def test_an_export_has_a_row_for_each_photograph_unless_asked_for_runs(
+    reprocessed, filters, expected
+):
+    rows = csv.DictReader(reprocessed.run("audit", "--format", "csv", *filters).splitlines())
+    assert [int(row["run_id"]) for row in rows] == expected
+
+
+def test_pages_of_photographs_join_up_after_a_reprocess(reprocessed):
+    before = re.search(r"--before (\d+)", reprocessed.run("audit", "--limit", "1"))[1]
+    (rest,) = json.loads(reprocessed.run("audit", "--format", "json", "--before", before))
+    assert (rest["run_id"], rest["taken_at"], rest["sign_off"]) == (5, "2015-03-02", None)
+
+
+def test_csv_has_the_values_of_json_with_the_measurements_in_their_place(shared_clinic):
+    heading, row = csv.reader(
+        shared_clinic.run("audit", "--format", "csv", "--name", "scan").splitlines()
+    )
+    (run,) = json.loads(shared_clinic.run("audit", "--format", "json", "--name", "scan"))
+    assert heading[18:] == ["finished_at", *KEYS, *list(run)[19:-1]]
+    values = run | run["measurements"]
+    assert row == ["" if values[key] is None else str(values[key]) for key in heading]
 
 
 def test_empty_json_export_is_still_json(shared_clinic):
@@ -69,7 +125,7 @@ def test_a_name_cannot_command_the_terminal(shared_clinic):
 
 
 def test_table_says_how_to_get_the_next_page(shared_clinic):
-    assert "--before 6" in shared_clinic.run("audit", "--limit", "2")
+    assert "--before 6" in shared_clinic.run("audit", "--all-runs", "--limit", "2")
     assert [run["run_id"] for run in shared_clinic.audit("--before", "3")] == ["2", "1"]
 
 
@@ -106,4 +162,6 @@ def test_manual_lists_every_column_of_every_view(shared_clinic):
     for (view,) in views:
         line = re.search(rf"^\| `{view}` \|.*", MANUAL, re.MULTILINE)[0]
         columns = {row[1] for row in shared_clinic.sql(f"PRAGMA table_info({view})")}
+        if view == "photographs":
+            columns -= {row[1] for row in shared_clinic.sql("PRAGMA table_info(audit)")}
         assert columns - set(measures["measurements"]) <= set(re.findall(r"`(\w+)`", line))

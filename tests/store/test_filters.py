@@ -1,7 +1,7 @@
 import random
 import re
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
 from hypothesis import given, settings
@@ -41,7 +41,9 @@ def site(tmp_path_factory):
             "run_id": run_id,
             "source_path": pick(PATHS),
             "patient_id": pick([None, "7", "77", "a7", "A7"]),
-            "status": pick(["done", "rejected", "queued"]),
+            "status": pick(["done", "rejected", "queued", "skipped"]),
+            "issuer": pick([None, "North", "north"]),
+            "taken_at": pick([None, "2015-03-01", "2015-03-02T23:59:59+01:00", "2015-03-03"]),
             "eye": pick([None, "L", "R"]),
             "camera": pick([None, "Zeiss Visucam", "Canon CR-2"]),
             "flags": pick([None, "", "too_dark", "few_vessels,too_dark", "not_too_dark"]),
@@ -68,11 +70,19 @@ def holds(text, piece):
 def matches(run, wanted):
     label, flags = MODELS.get(run["model_id"], "@"), set((run["flags"] or "").split(",")) - {""}
     received = datetime.fromisoformat(run["received_at"])
+    taken = run["taken_at"] and date.fromisoformat(run["taken_at"][:10])
     return (
         (not wanted.since or received >= wanted.since)
         and (not wanted.until or received < wanted.until)
         and (not wanted.status or run["status"] in wanted.status)
         and (not wanted.patient or run["patient_id"] == wanted.patient)
+        and wanted.issuer in (None, run["issuer"] or "")
+        and wanted.whole_camera in (None, run["camera"] or "")
+        and (not wanted.taken_since or (taken and taken >= wanted.taken_since))
+        and (not wanted.taken_until or (taken and taken <= wanted.taken_until))
+        and (not wanted.photographs or run["status"] != "skipped")
+        and (not wanted.search or holds(run["source_path"], wanted.search))
+        and (not wanted.after_run or run["run_id"] > wanted.after_run)
         and (not wanted.eye or run["eye"] == wanted.eye)
         and (not wanted.camera or holds(run["camera"], wanted.camera))
         and (not wanted.model or wanted.model in (label, label.split("@")[0]))
@@ -96,6 +106,13 @@ CONDITIONS = {
     "name": st.sampled_from(PIECES),
     "path": st.sampled_from(PATHS),
     "before_run": st.integers(1, 320),
+    "after_run": st.integers(1, 320),
+    "issuer": st.sampled_from(["", "North", "Nor"]),
+    "whole_camera": st.sampled_from(["", "Canon CR-2", "Canon"]),
+    "taken_since": st.dates(date(2015, 2, 28), date(2015, 3, 4)),
+    "taken_until": st.dates(date(2015, 2, 28), date(2015, 3, 4)),
+    "search": st.sampled_from(["JPG", "a_1", "%", "!", "ПЕТРОВ", "b*jpg", "none"]),
+    "photographs": st.just(True),
 }
 
 
@@ -103,10 +120,11 @@ CONDITIONS = {
 @given(st.data())
 def test_every_mix_of_filters_finds_what_a_plain_search_would(site, data):
     connection, runs = site
-    keys = data.draw(st.lists(st.sampled_from(sorted(CONDITIONS)), max_size=3, unique=True))
+    keys = data.draw(st.lists(st.sampled_from(sorted(CONDITIONS)), max_size=4, unique=True))
     wanted = RunFilter(**{key: data.draw(CONDITIONS[key]) for key in keys})
     expected = [run["run_id"] for run in reversed(runs) if matches(run, wanted)]
     assert list(matching_ids(connection, wanted)) == expected
+    assert list(matching_ids(connection, wanted, lowest_first=True)) == expected[::-1]
 
 
 @pytest.mark.parametrize("piece", PIECES)

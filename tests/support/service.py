@@ -211,8 +211,9 @@ class Site:
             file.write(bytes(4096))
 
     def audit(self, *filters):
-        """The rows of a CSV export, newest first."""
-        return list(csv.DictReader(io.StringIO(self.run("audit", "--format", "csv", *filters))))
+        """The rows of a CSV export of every run that matches, newest first."""
+        exported = self.run("audit", "--all-runs", "--format", "csv", *filters)
+        return list(csv.DictReader(io.StringIO(exported)))
 
     def row(self, source_path):
         return self.audit(source_path)[0]

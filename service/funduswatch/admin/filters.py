@@ -13,6 +13,7 @@ from funduswatch.core.errors import RefusedError
 from funduswatch.measures.flags import Flag
 from funduswatch.store.filters import ANY_FLAG, RunFilter, matching_ids
 from funduswatch.store.schema import Status
+from funduswatch.store.search_text import search_words
 
 MAX_TEXT_CHARACTERS = 4096
 _MAX_WORDS = 12
@@ -34,14 +35,14 @@ def parse_filter(typed: Mapping[str, str], now: datetime | None = None) -> RunFi
         # An empty shell variable must not widen a question to everybody.
         if not text.strip():
             raise FilterError(f"The {key} filter is empty.")
-        if len(text) > MAX_TEXT_CHARACTERS or (
-            key == "search" and len(re.split(r"[\s,]+", text)) > _MAX_WORDS
-        ):
+        if len(text) > MAX_TEXT_CHARACTERS or (key == "search" and _is_long_search(text)):
             raise FilterError(f"The {key} filter is too long.")
         word = text.strip().lower()
         match key:
             case "since" | "until":
                 values[key] = _moment(word, now, is_end=key == "until")
+            case "taken_since" | "taken_until":
+                values[key] = _day(word, now)
             case "status":
                 values[key] = tuple(_one_of(key, part, Status) for part in word.split(","))
             case "eye":
@@ -51,7 +52,9 @@ def parse_filter(typed: Mapping[str, str], now: datetime | None = None) -> RunFi
             case _:
                 values[key] = _as_stored(text.strip())
     wanted = RunFilter(**values)
-    if wanted.since and wanted.until and wanted.since >= wanted.until:
+    if (wanted.since and wanted.until and wanted.since >= wanted.until) or (
+        wanted.taken_since and wanted.taken_until and wanted.taken_since > wanted.taken_until
+    ):
         raise FilterError("The period ends before it begins.")
     return wanted
 
@@ -99,6 +102,18 @@ def _moment(text: str, now: datetime, is_end: bool) -> datetime:
         ) from None
 
 
+def _day(text: str, now: datetime) -> date:
+    """Cameras' clocks have no time zone, and some give no time, so their dates go by the day."""
+    if len(text) > len("2027-01-31"):
+        raise FilterError(f"The date taken goes by whole days. Write 2027-01-31, not {text!r}.")
+    return _moment(text, now, is_end=False).date()
+
+
+def _is_long_search(text: str) -> bool:
+    words = search_words(text)
+    return len(words) > _MAX_WORDS or sum(map(len, words)) > MAX_TEXT_CHARACTERS
+
+
 def _as_stored(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
@@ -113,5 +128,5 @@ def _one_of(key: str, word: str, choices: Iterable[str]) -> str:
 def describe_export(connection: Connection, wanted: RunFilter, limit: int | None) -> str:
     """For the history: how many runs, and which filters. Their values can name a patient."""
     count = sum(1 for _ in matching_ids(connection, wanted, limit or -1))
-    used = ", ".join(key for key, value in vars(wanted).items() if value)
+    used = ", ".join(key for key, value in vars(wanted).items() if value and key != "photographs")
     return f"{count} runs, by {used}" if used else f"{count} runs"

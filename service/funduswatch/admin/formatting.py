@@ -1,16 +1,13 @@
-"""Records as CSV or JSON, and in words for the terminal and the review page."""
+"""Records in words, for the terminal and the review page."""
 
-import csv
-import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, Literal
 
 from funduswatch.core.reasons import Reason
-from funduswatch.core.spreadsheet import as_text
 from funduswatch.measures.catalogue import (
     CATALOGUE,
-    KEYS,
     MICROMETRES,
     PIXELS,
     VERSION_KEY,
@@ -22,6 +19,27 @@ if TYPE_CHECKING:
     from funduswatch.store.records import RunDetail
 
 EYES = {"L": "Left eye", "R": "Right eye"}
+SIGN_OFFS = {"accepted": "Accepted", "ungradable": "Ungradable", "retake": "Retake asked for"}
+_ON_ITS_WAY = "The result is on its way."
+_WITHOUT_REASON = {
+    "waiting": ("Waiting", "The file is to be read again."),
+    "queued": ("Queued", _ON_ITS_WAY),
+    "running": ("Working", _ON_ITS_WAY),
+    "superseded": ("Replaced", "This copy was unfinished, and the finished file replaced it."),
+    "forgotten": ("Forgotten", "Its images and names have been erased."),
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a run stands, in words for staff."""
+
+    tone: Literal["plain", "warn", "bad"]
+    title: str
+    cause: str = ""
+    """Why there is no result."""
+    advice: tuple[str, ...] = ()
+    """What to do, as sentences."""
 
 
 def local_time(timestamp: str | None, layout: str = "%Y-%m-%d %H:%M:%S") -> str:
@@ -36,9 +54,40 @@ def patient_name(run: Mapping[str, Any]) -> str:
     return ", ".join(filter(None, (family, " ".join(filter(None, rest)))))
 
 
+def who(run: Mapping[str, Any]) -> str:
+    """The patient's name or id, or else the file's whole path, whose folder may be the name."""
+    return patient_name(run) or run["patient_id"] or run["source_path"] or "Forgotten file"
+
+
+def taken(run: Mapping[str, Any]) -> str:
+    """When the photograph was taken, to the minute by the camera's clock. Empty if unknown."""
+    return str(run["taken_at"] or "")[: len("2027-01-31T14:00")].replace("T", " ")
+
+
 def flag_labels(run: Mapping[str, Any]) -> list[str]:
     """A run's quality flags in words."""
-    return [Flag(flag).label for flag in (run["flags"] or "").split(",") if flag]
+    return [flag.label for flag in _flags(run)]
+
+
+def _flags(run: Mapping[str, Any]) -> list[Flag]:
+    return [Flag(flag) for flag in (run["flags"] or "").split(",") if flag]
+
+
+def outcome(run: Mapping[str, Any]) -> Outcome:
+    """What has become of a run, and what staff should do about it."""
+    status, reason = run["status"], reason_of(run)
+    if status == "done":
+        advice = tuple(dict.fromkeys(flag.advice for flag in _flags(run)))
+        return Outcome("warn", "Flagged", advice=advice) if advice else Outcome("plain", "Done")
+    if status == "waiting" and reason:
+        # A file is read only once its size stands still, so this one has stopped growing.
+        title = "The copy has stopped" if reason.may_be_unfinished else "Cannot be read yet"
+        patience = "If it is still being copied, the result follows by itself."
+        return Outcome("warn", title, reason.summary, (reason.remedy, patience))
+    if status in _WITHOUT_REASON:
+        return Outcome("plain", *_WITHOUT_REASON[status])
+    cause, remedies = (reason.summary, (reason.remedy,)) if reason else ("", ())
+    return Outcome("plain" if status == "skipped" else "bad", status.capitalize(), cause, remedies)
 
 
 def reason_of(run: Mapping[str, Any]) -> Reason | None:
@@ -122,21 +171,3 @@ def _pairs(values: Mapping[str, Any]) -> str:
 
 def _known(described: dict[str, Any]) -> dict[str, str]:
     return {label: str(value) for label, value in described.items() if value}
-
-
-def write_csv(runs: Iterable[Mapping[str, Any]], columns: Sequence[str], out: TextIO) -> None:
-    """Write a heading and a row for each run, with `columns` and then the measurements."""
-    writer = csv.writer(out)
-    writer.writerow([*columns, *KEYS])
-    for run in runs:
-        cells = [as_text(run[column]) for column in columns]
-        writer.writerow([*cells, *map(run["measurements"].get, KEYS)])
-
-
-def write_json(runs: Iterable[Mapping[str, Any]], out: TextIO) -> None:
-    """Write the runs as a JSON array, with one object on each line."""
-    encode = json.JSONEncoder(ensure_ascii=False).encode
-    out.write("[")
-    for number, run in enumerate(runs):
-        out.write(f"{',' if number else ''}\n{encode(run)}")
-    out.write("\n]\n")

@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from funduswatch.store.records import RunDetail, ViewRow
 
 PAGE_ROWS = 50
+_HEADINGS = (
+    *("Run", "Received", "Taken", "Status", "Reason or flags"),
+    *("Patient", "Eye", "Model", "File"),
+)
 
 
 class Format(StrEnum):
@@ -46,6 +50,12 @@ def audit(
     mask: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Find the runs that made this mask.png.")
     ] = None,
+    all_runs: Annotated[
+        bool,
+        typer.Option(
+            "--all-runs", help="Also list trials, earlier results, skipped and forgotten files."
+        ),
+    ] = False,
     form: Annotated[
         Format | None, typer.Option("--format", help="Default: by --out's ending, else a table.")
     ] = None,
@@ -62,11 +72,12 @@ def audit(
     config: ConfigOption = None,
     root: RootOption = None,
 ) -> None:
-    """List, explain or export what happened to each file, newest first."""
+    """List, explain or export what happened to each photograph, newest first."""
+    from funduswatch.admin.export import write_csv, write_json
     from funduswatch.admin.filters import describe_export, resolve_runs
-    from funduswatch.admin.formatting import write_csv, write_json
     from funduswatch.store import records
     from funduswatch.store.database import record_if_allowed
+    from funduswatch.store.filters import as_photographs
 
     settings = settings_from(config, root)
     if form is None and out:
@@ -77,29 +88,38 @@ def audit(
     with open_database(settings.state, "read") as database, database.read() as connection:
         if file is not None:
             wanted = replace(wanted, run_ids=resolve_runs(connection, file, settings.incoming))
+        if not all_runs:
+            wanted = as_photographs(wanted)
         with _output(out, form):
             if form in (Format.CSV, Format.JSON) or out:
                 record_if_allowed(
                     settings.state, "exported", describe_export(connection, wanted, limit)
                 )
             if form is Format.CSV:
-                runs = records.export_runs(connection, wanted, limit or -1)
-                write_csv(runs, records.audit_columns(connection), sys.stdout)
+                write_csv(records.export_runs(connection, wanted, limit or -1), sys.stdout)
             elif file is not None:
                 _tell(connection, list(records.find_runs(connection, wanted, limit or -1)), form)
             elif form is Format.JSON:
                 write_json(records.export_runs(connection, wanted, limit or -1), sys.stdout)
             else:
-                page_rows = limit or PAGE_ROWS
-                page = list(records.find_runs(connection, wanted, page_rows + 1))
-                print_runs(page[:page_rows])
-                if len(page) > page_rows:
-                    more = f"There are more: add --before {page[-2]['run_id']}, or --format csv."
-                    typer.echo(more, err=True)
+                _print_page(connection, wanted, limit or PAGE_ROWS)
+
+
+def _print_page(connection: "Connection", wanted: "RunFilter", count: int) -> None:
+    from funduswatch.store.records import find_runs
+
+    page = list(find_runs(connection, wanted, count + 1))
+    if not page and wanted.photographs:
+        typer.echo("No photograph matches. --all-runs also lists trials and skipped files.")
+        return
+    print_runs(page[:count])
+    if len(page) > count:
+        more = f"There are more: add --before {page[-2][wanted.id_column]}, or --format csv."
+        typer.echo(more, err=True)
 
 
 def print_runs(runs: Sequence["ViewRow"]) -> None:
-    from funduswatch.admin.formatting import local_time
+    from funduswatch.admin.formatting import local_time, taken
 
     if not runs:
         typer.echo("No run matches.")
@@ -109,6 +129,7 @@ def print_runs(runs: Sequence["ViewRow"]) -> None:
             (
                 run["run_id"],
                 local_time(run["received_at"]),
+                taken(run).partition(" ")[0],
                 run["status"],
                 run["reason"] or run["flags"],
                 run["patient_id"],
@@ -118,7 +139,7 @@ def print_runs(runs: Sequence["ViewRow"]) -> None:
             )
             for run in runs
         ],
-        ("Run", "Received", "Status", "Reason or flags", "Patient", "Eye", "Model", "File"),
+        _HEADINGS,
     )
 
 
@@ -166,6 +187,8 @@ def _print_detail(detail: "RunDetail") -> None:
         typer.echo(printable(f"  {reason}: {reason.describe(run['reason_detail'] or '')}"))
     about = {
         "Patient": " ".join(filter(None, (run["patient_id"], formatting.patient_name(run)))),
+        "Issuer": run["patient_issuer"],
+        "Taken": formatting.taken(run),
         "Eye": formatting.EYES.get(run["eye"]),
         "Flags": ", ".join(formatting.flag_labels(run)),
     }

@@ -13,13 +13,17 @@ if TYPE_CHECKING:
 _OPTIONS = {
     "since": ("WHEN", "Arrived on or after: 2027-01-31, 2027-01-31T14:00, today, yesterday, 7d."),
     "until": ("WHEN", "Arrived up to this time, or to the end of this day."),
+    "taken_since": ("DAY", "Taken on or after this day. Leaves out unknown dates."),
+    "taken_until": ("DAY", "Taken on or before this day. Leaves out unknown dates."),
     "status": ("STATUS", "Such as done, or rejected,failed."),
     "patient": ("ID", "The patient's whole id."),
+    "issuer": ("NAME", "Who gave the patient that id: the whole name."),
     "eye": ("L|R", "The eye."),
     "camera": ("TEXT", "Part of the camera's name."),
     "model": ("MODEL", "The model that made the result: a name, or name@version."),
     "flag": ("FLAG", "A quality flag such as too_dark, or any."),
     "name": ("TEXT", "Part of the file's path; * stands for any text."),
+    "search": ("WORDS", "Parts of a patient's name or id, or of the path, however typed."),
 }
 
 
@@ -27,7 +31,7 @@ def with_filters(model_option: str = "--model") -> Callable[[Callable[..., None]
     """Give a command the filter options in place of its parameter `wanted`, a `RunFilter`."""
 
     def option(key: str, metavar: str, text: str) -> inspect.Parameter:
-        spelling = model_option if key == "model" else f"--{key}"
+        spelling = model_option if key == "model" else f"--{key.replace('_', '-')}"
         declared = typer.Option(spelling, metavar=metavar, help=text)
         kind = Annotated[list[str] | None, declared]
         return inspect.Parameter(

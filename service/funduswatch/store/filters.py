@@ -1,21 +1,26 @@
 """Finds the runs that a person asks for, newest first, reading no more than one narrow index."""
 
 import json
+import random
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime
 
 from sqlalchemy import Connection
 
 from funduswatch.core.clock import to_timestamp
 from funduswatch.retina.tasks import VESSELS
+from funduswatch.store.schema import Status
+from funduswatch.store.search_text import search_words
 
 ANY_FLAG = "any"
-_RUNS = "runs r INDEXED BY runs_listing"
-_NAMES = "identifiers n INDEXED BY names_listing"
-_ON = "ON r.id = n.run_id"
+_NOT_PHOTOGRAPHS = (Status.SKIPPED, Status.SUPERSEDED, Status.FORGOTTEN)
+# Word for word the condition of the index `photographs_listing`, or SQLite would refuse that.
+_IS_PHOTOGRAPH = "r.is_current AND r.status NOT IN ('skipped', 'superseded', 'forgotten')"
 _MAX_ID = 2**63 - 1
-_SAMPLE_RUNS = 2000
+_LAST_ID = "SELECT coalesce(max(id), 0) FROM runs"
+_SAMPLE_RUNS = 300
+_SHORT_PERIOD_RUNS = 50_000
 
 
 @dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name a patient.
@@ -25,32 +30,54 @@ class RunFilter:
     since: datetime | None = None
     until: datetime | None = None
     """Bounds on when the file arrived. `until` itself is outside."""
+    taken_since: date | None = None
+    taken_until: date | None = None
+    """The first and the last day on which it was taken. An unknown date meets neither."""
     status: tuple[str, ...] = ()
     patient: str | None = None
     """The whole id, exactly."""
+    issuer: str | None = None
+    """Who gave the patient that id, exactly. Empty for an id without an issuer."""
     eye: str | None = None
     camera: str | None = None
     """A part of its name, in any case."""
+    whole_camera: str | None = None
+    """Its whole name, exactly. Empty for a camera that is not recorded."""
     model: str | None = None
     """A name, or name@version."""
     flag: str | None = None
     name: str | None = None
     """A part of the source's path, in any case. `*` stands for any text."""
     search: str | None = None
-    """Like `name`, but a part of the patient's name or the whole id will also do."""
+    """Words that are each a part of the path, the patient's name or the id, once folded."""
     path: str | None = None
     """The source's whole path, exactly."""
     mask_sha256: str | None = None
     run_ids: tuple[int, ...] | None = None
     arrivals_only: bool = False
     """Leaves out the runs that `reprocess` made."""
+    photographs: bool = False
+    """Finds the rows of the view `photographs`. Each goes by the id of its arrival."""
     before_run: int | None = None
-    """For paging: only runs with a lower id."""
+    after_run: int | None = None
+    """For paging: only lower ids, or only higher ones."""
+
+    @property
+    def id_column(self) -> str:
+        """The column of the views that holds the ids which this filter finds and pages by."""
+        return "arrival_id" if self.photographs else "run_id"
+
+
+def as_photographs(wanted: RunFilter) -> RunFilter:
+    """The filter for one row a photograph, unless it asks for runs that such a list leaves out."""
+    names_runs = wanted.run_ids is not None or wanted.mask_sha256 is not None
+    is_left_out = any(status in _NOT_PHOTOGRAPHS for status in wanted.status)
+    return replace(wanted, photographs=not (names_runs or is_left_out))
 
 
 @dataclass
 class _Conditions:
-    """SQL tests of `runs r` and of `names n`, with the values that they bind."""
+    """SQL tests of `runs r` and of `identifiers n`, with the values that they bind."""
 
     of_runs: list[str] = field(default_factory=list)
     of_names: list[str] = field(default_factory=list)
@@ -61,16 +88,22 @@ class _Conditions:
         self.values[name] = value
         return f":{name}"
 
+    def like(self, column: str, pattern: str) -> str:
+        return f"{column} LIKE {self.bind(pattern)}" + (" ESCAPE '!'" if "!" in pattern else "")
+
     def contains(self, column: str, text: str) -> str:
         like, glob = _patterns(text)
-        test = f"{column} LIKE {self.bind(like)}" + (" ESCAPE '!'" if "!" in like else "")
+        test = self.like(column, like)
         return f"({test} AND {column} GLOB {self.bind(glob)})" if glob else test
 
 
-def matching_ids(connection: Connection, wanted: RunFilter, limit: int = -1) -> Iterator[int]:
-    """The ids of the matching runs, highest first, streamed."""
+def matching_ids(
+    connection: Connection, wanted: RunFilter, limit: int = -1, *, lowest_first: bool = False
+) -> Iterator[int]:
+    """The ids of the matching runs, by default highest first, streamed."""
     tests = _conditions(wanted)
-    query = f"{_plan(connection, wanted, tests)} ORDER BY 1 DESC LIMIT :limit"
+    order = "ASC" if lowest_first else "DESC"
+    query = f"{_plan(connection, wanted, tests)} ORDER BY 1 {order} LIMIT :limit"
     with connection.exec_driver_sql(query, tests.values | {"limit": min(limit, _MAX_ID)}) as found:
         yield from found.scalars()
 
@@ -79,56 +112,86 @@ def _plan(connection: Connection, wanted: RunFilter, tests: _Conditions) -> str:
     """A query for the ids. Its CROSS JOIN and INDEXED BY leave SQLite no other plan."""
     low, high = _id_range(connection, wanted)
     of_runs, of_names = " AND ".join([*tests.of_runs, "1"]), " AND ".join([*tests.of_names, "1"])
+    # Every run of an arrival has the same identifiers, so a photograph goes by its first run's.
+    key, index, listed = (
+        ("r.arrival_id", "photographs_listing", _IS_PHOTOGRAPH)
+        if wanted.photographs
+        else ("r.id", "runs_listing", "1")
+    )
+    runs, on = f"runs r INDEXED BY {index}", f"ON {key} = n.run_id"
+    names = f"identifiers n INDEXED BY {'search_listing' if wanted.search else 'names_listing'}"
+    of_both = f"{of_runs} AND {listed} AND {of_names}"
 
-    def select(key: str, source: str, where: str = f"{of_runs} AND {of_names}") -> str:
-        # A lower bound costs a comparison for each row, so a needless one is left out.
-        floor = f"AND {key} >= {low:d}" if low else ""
-        return f"SELECT {key} FROM {source} WHERE {key} <= {high:d} {floor} AND {where}"
+    def select(key: str, source: str, where: str = of_both) -> str:
+        # An end of the range costs a comparison for each row, so a needless one is left out.
+        floor = f"{key} >= {low:d} AND" if low > 1 else ""
+        ceiling = f"{key} <= {high:d} AND" if high < _MAX_ID else ""
+        return f"SELECT {key} FROM {source} WHERE {floor} {ceiling} {where}"
 
     if wanted.patient is not None:
         return select(
-            "n.run_id", f"identifiers n INDEXED BY names_by_patient CROSS JOIN {_RUNS} {_ON}"
+            "n.run_id", f"identifiers n INDEXED BY names_by_patient CROSS JOIN {runs} {on}"
         )
     if wanted.run_ids is not None:
-        return select("r.id", f"runs r NOT INDEXED LEFT JOIN identifiers n {_ON}")
+        return select(key, f"runs r NOT INDEXED LEFT JOIN identifiers n {on}")
     if wanted.mask_sha256 is not None:
-        return select("r.id", f"runs r INDEXED BY runs_by_mask LEFT JOIN identifiers n {_ON}")
+        return select(key, f"runs r INDEXED BY runs_by_mask LEFT JOIN identifiers n {on}")
     if not tests.of_names:
-        return select("r.id", _RUNS)
-    # SQLite cannot know how many rows each side lets through, so the latest runs are asked.
+        return select(key, runs)
+    # SQLite cannot know how many rows each side lets through, so a sample of them is asked.
+    ids = range(low, min(high, connection.exec_driver_sql(_LAST_ID).scalar_one()) + 1)
+    chosen = json.dumps(random.Random(0).sample(ids, min(len(ids), _SAMPLE_RUNS)))
     sample = f"""
-        SELECT total({of_runs}), total({of_names}), count(*) FROM {_RUNS} CROSS JOIN {_NAMES} {_ON}
-        WHERE r.id > (SELECT max(id) FROM runs) - {_SAMPLE_RUNS}
+        SELECT total({of_runs}), total({of_names}), count(*) FROM {runs} CROSS JOIN {names} {on}
+        WHERE {listed} AND {key} IN (SELECT value FROM json_each({tests.bind(chosen)}))
     """
     by_runs, by_names, count = connection.exec_driver_sql(sample, tests.values).one()
     if min(by_runs, by_names) > count / 4:
         # Reading both indexes side by side is then cheaper than so many look-ups.
-        return f"{select('r.id', _RUNS, of_runs)} INTERSECT {select('n.run_id', _NAMES, of_names)}"
+        left = select(key, runs, f"{of_runs} AND {listed}")
+        return f"{left} INTERSECT {select('n.run_id', names, of_names)}"
     if by_runs < by_names:
-        return select("r.id", f"{_RUNS} CROSS JOIN {_NAMES} {_ON}")
-    return select("n.run_id", f"{_NAMES} CROSS JOIN {_RUNS} {_ON}")
+        return select(key, f"{runs} CROSS JOIN {names} {on}")
+    return select("n.run_id", f"{names} CROSS JOIN {runs} {on}")
 
 
 def _id_range(connection: Connection, wanted: RunFilter) -> tuple[int, int]:
-    """Ids between which every match lies. They follow time only roughly, so this looks."""
-    low, high = 0, _MAX_ID
-    if wanted.since:
-        query = """
-            SELECT coalesce(min(id), 1), coalesce(max(id), 0) FROM runs INDEXED BY runs_by_time
-            WHERE received_at >= ? AND received_at < ?
+    """Ids between which every match lies. They follow time only roughly, so this looks.
+
+    For a long period, looking would cost as much as it could save.
+    """
+    low, high = 1, _MAX_ID
+    if wanted.since or wanted.until:
+        query = f"""
+            SELECT coalesce(min(id), 1), coalesce(max(id), 0), count(*) FROM (
+                SELECT id FROM runs INDEXED BY runs_by_time
+                WHERE received_at >= ? AND received_at < ? LIMIT {_SHORT_PERIOD_RUNS}
+            )
         """
-        period = to_timestamp(wanted.since), to_timestamp(wanted.until) if wanted.until else "9999"
-        low, high = connection.exec_driver_sql(query, period).one()
-    return low, high if wanted.before_run is None else min(high, max(0, wanted.before_run - 1))
+        since = to_timestamp(wanted.since) if wanted.since else ""
+        until = to_timestamp(wanted.until) if wanted.until else "9999"
+        first, last, count = connection.exec_driver_sql(query, (since, until)).one()
+        if count < _SHORT_PERIOD_RUNS:
+            low, high = first, last
+    if wanted.before_run is not None:
+        high = min(high, max(0, wanted.before_run - 1))
+    if wanted.after_run is not None:
+        low = max(low, wanted.after_run + 1)
+    return low, high
 
 
 def _conditions(wanted: RunFilter) -> _Conditions:
     tests = _Conditions()
     of_runs, of_names, bind = tests.of_runs, tests.of_names, tests.bind
+    if wanted.search is not None:
+        words = ["".join(map(_like_literal, word)) for word in search_words(wanted.search)]
+        of_names += [tests.like("n.search_text", f"%{word}%") for word in words] or ["0"]
     for side, column, value in [
         (of_runs, "r.eye", wanted.eye),
         (of_runs, "r.mask_sha256", wanted.mask_sha256),
+        (of_runs, "coalesce(r.camera, '')", wanted.whole_camera),
         (of_names, "n.patient_id", wanted.patient),
+        (of_names, "coalesce(n.patient_issuer, '')", wanted.issuer),
         (of_names, "n.source_path", wanted.path),
     ]:
         if value is not None:
@@ -156,13 +219,15 @@ def _conditions(wanted: RunFilter) -> _Conditions:
         of_runs.append(f"r.received_at >= {bind(to_timestamp(wanted.since))}")
     if wanted.until:
         of_runs.append(f"r.received_at < {bind(to_timestamp(wanted.until))}")
+    if wanted.taken_since:
+        of_runs.append(f"r.taken_at >= {bind(str(wanted.taken_since))}")
+    if wanted.taken_until:
+        # Any time of that day follows its date after a T.
+        of_runs.append(f"r.taken_at < {bind(f'{wanted.taken_until}U')}")
     if wanted.camera is not None:
         of_runs.append(tests.contains("r.camera", wanted.camera))
     if wanted.name is not None:
         of_names.append(tests.contains("n.source_path", wanted.name))
-    for word in (wanted.search or "").replace(",", " ").split():
-        places = [tests.contains(column, word) for column in ("n.source_path", "n.patient_name")]
-        of_names.append(f"({' OR '.join(places)} OR n.patient_id = {bind(word)})")
     return tests
 
 
@@ -179,8 +244,10 @@ def _cases(letter: str) -> str:
 
 
 def _like_letter(letter: str) -> str:
-    if not letter.isascii() and len(_cases(letter)) > 1:
-        return "_"
+    return "_" if not letter.isascii() and len(_cases(letter)) > 1 else _like_literal(letter)
+
+
+def _like_literal(letter: str) -> str:
     return f"!{letter}" if letter in "%_!" else letter.replace("*", "%")
 
 

@@ -39,32 +39,45 @@ class RunDetail:
     """The same arrival through other models."""
 
 
+@dataclass(frozen=True, repr=False)
+class Export:
+    """Rows of a view, newest first, in constant memory."""
+
+    columns: list[str]
+    rows: Iterator[Sequence[Any]]
+    """A value for each column, and then the measurements as a JSON object, still encoded."""
+
+
 def find_runs(connection: Connection, wanted: RunFilter, limit: int = -1) -> Iterator[ViewRow]:
-    """Rows of `audit`, newest first, in constant memory."""
-    yield from _in_batches(connection, "SELECT * FROM audit a", wanted, limit)
+    """Rows of `audit`, or of `photographs` if the filter is for those, newest first."""
+    query = f"SELECT * FROM {_view(wanted)} a {_among_ids(wanted)}"
+    for batch in _batches(connection, wanted, limit):
+        yield from rows(connection, query, batch)
 
 
-def export_runs(connection: Connection, wanted: RunFilter, limit: int = -1) -> Iterator[ViewRow]:
-    """The same with `measurements`, a dict that is empty unless the run is done."""
-    query = """
-        SELECT a.*, x.measurements FROM audit a
-        LEFT JOIN results x ON x.run_id = a.run_id AND a.status = 'done'
+def export_runs(connection: Connection, wanted: RunFilter, limit: int = -1) -> Export:
+    """The same with the measurements, which are empty unless the run is done."""
+    query = f"""
+        SELECT a.*, x.measurements FROM {_view(wanted)} a
+        LEFT JOIN results x ON x.run_id = a.run_id AND a.status = 'done' {_among_ids(wanted)}
     """
-    for run in _in_batches(connection, query, wanted, limit):
-        run["measurements"] = _measurements(run["measurements"])
-        yield run
+
+    def found() -> Iterator[Sequence[Any]]:
+        for batch in _batches(connection, wanted, limit):
+            for *values, stored in connection.exec_driver_sql(query, (batch,)).fetchall():
+                # Nearly all state their version, and decoding them would be most of the work.
+                is_whole = stored and f'"{VERSION_KEY}"' in stored
+                values.append(stored if is_whole else json.dumps(_measurements(stored)))
+                yield values
+
+    with connection.exec_driver_sql(query, ("[]",)) as nothing:
+        return Export(list(nothing.keys())[:-1], found())
 
 
 def _measurements(stored: str | None) -> ViewRow:
     """Stored measurements with their version, which old ones lack. Erased ones stay empty."""
     values = json.loads(stored or "{}") or {}
     return values | {VERSION_KEY: version_of(values)} if values else {}
-
-
-def audit_columns(connection: Connection) -> list[str]:
-    """The names of the columns of the view `audit`."""
-    with connection.exec_driver_sql("SELECT * FROM audit LIMIT 0") as found:
-        return list(found.keys())
 
 
 def read_detail(connection: Connection, run_id: int) -> RunDetail | None:
@@ -95,22 +108,6 @@ def read_detail(connection: Connection, run_id: int) -> RunDetail | None:
     )
 
 
-def neighbours(
-    connection: Connection, run_id: int, statuses: Sequence[str]
-) -> tuple[int | None, int | None]:
-    """The nearest older and newer arrival with one of the statuses."""
-    nearest = """
-        SELECT id FROM runs INDEXED BY runs_listing
-        WHERE id = arrival_id AND status IN (SELECT value FROM json_each(?2))
-    """
-    query = f"""
-        SELECT ({nearest} AND id < ?1 ORDER BY id DESC LIMIT 1),
-               ({nearest} AND id > ?1 ORDER BY id LIMIT 1)
-    """
-    older, newer = connection.exec_driver_sql(query, (run_id, json.dumps(statuses))).one()
-    return older, newer
-
-
 def rows(connection: Connection, query: str, *values: object) -> list[ViewRow]:
     """A query's rows as dicts."""
     found = connection.exec_driver_sql(query, values)
@@ -118,10 +115,17 @@ def rows(connection: Connection, query: str, *values: object) -> list[ViewRow]:
     return [dict(zip(columns, row, strict=True)) for row in found.fetchall()]
 
 
-def _in_batches(
-    connection: Connection, query: str, wanted: RunFilter, limit: int
-) -> Iterator[ViewRow]:
+def _view(wanted: RunFilter) -> str:
+    return "photographs" if wanted.photographs else "audit"
+
+
+def _among_ids(wanted: RunFilter) -> str:
+    key = f"a.{wanted.id_column}"
+    return f"WHERE {key} IN (SELECT value FROM json_each(?)) ORDER BY {key} DESC"
+
+
+def _batches(connection: Connection, wanted: RunFilter, limit: int) -> Iterator[str]:
+    """The matching ids, as JSON arrays."""
     ids = matching_ids(connection, wanted, limit)
-    query += " WHERE a.run_id IN (SELECT value FROM json_each(?)) ORDER BY a.run_id DESC"
     while batch := list(islice(ids, _BATCH_ROWS)):
-        yield from rows(connection, query, json.dumps(batch))
+        yield json.dumps(batch)

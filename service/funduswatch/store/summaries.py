@@ -58,6 +58,19 @@ def tally_by_camera(
     return {camera or None: Tally(*counts) for camera, *counts in found}
 
 
+def camera_names(connection: Connection) -> list[str]:
+    """Every camera that has sent a file, in order. It takes one look-up for each."""
+    query = """
+        WITH RECURSIVE named(camera) AS (
+            SELECT '' UNION ALL
+            SELECT (SELECT min(camera) FROM tallies WHERE camera > named.camera)
+            FROM named WHERE camera IS NOT NULL
+        )
+        SELECT camera FROM named WHERE camera != ''
+    """
+    return list(connection.exec_driver_sql(query).scalars())
+
+
 def first_arrival(connection: Connection) -> datetime | None:
     """When the site's first file arrived, to the quarter hour."""
     quarter = connection.exec_driver_sql("SELECT min(quarter) FROM tallies").scalar()

@@ -30,23 +30,33 @@ class Chart:
     total: Tally
     days: list[Day]
     most_images: int
-    """The top of the volume axis."""
+    """The top of the volume axis, which all charts share."""
     most_percent: int
-    """The top of the flag rate axis."""
+    """The top of the flag rate axis, likewise."""
 
 
 def camera_charts(tallies: Mapping[date, Mapping[str | None, Tally]]) -> list[Chart]:
-    """One chart for each camera that sent an image, the busiest first."""
-    cameras = {camera for day in tallies.values() for camera, t in day.items() if _images(t)}
+    """One chart for each camera that sent an image: most flags first, and then the busiest."""
+    counted = [(name, t) for day in tallies.values() for name, t in day.items() if _images(t)]
+    if not counted:
+        return []
+    most_images = _round_up(max(_images(tally) for _, tally in counted))
+    most_percent = _round_up(max(20, *(100 * t.flagged / (t.done or 1) for _, t in counted)))
     charts = [
-        _chart(camera, {day: found.get(camera, Tally()) for day, found in tallies.items()})
-        for camera in cameras
+        _chart(
+            camera,
+            {day: found.get(camera, Tally()) for day, found in tallies.items()},
+            most_images,
+            most_percent,
+        )
+        for camera in {name for name, _ in counted}
     ]
-    return sorted(charts, key=lambda chart: (-_images(chart.total), chart.camera or ""))
+    return sorted(charts, key=lambda c: (-c.total.flagged, -_images(c.total), c.camera or ""))
 
 
-def _chart(camera: str | None, tallies: Mapping[date, Tally]) -> Chart:
-    most_images = _round_up(max(map(_images, tallies.values())))
+def _chart(
+    camera: str | None, tallies: Mapping[date, Tally], most_images: int, most_percent: int
+) -> Chart:
     days = [
         Day(
             day,
@@ -58,9 +68,8 @@ def _chart(camera: str | None, tallies: Mapping[date, Tally]) -> Chart:
         )
         for number, (day, tally) in enumerate(tallies.items())
     ]
-    worst_percent = max(100 * (day.flagged_fraction or 0) for day in days)
     total = Tally(*map(sum, zip(*map(astuple, tallies.values()), strict=True)))
-    return Chart(camera, total, days, most_images, _round_up(max(20, worst_percent)))
+    return Chart(camera, total, days, most_images, most_percent)
 
 
 def _images(tally: Tally) -> int:

@@ -1,38 +1,28 @@
-"""The pages: today, search, one image, and the cameras."""
+"""The pages that list and count photographs: Today, Search and Cameras."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from flask import Blueprint, abort, render_template, request, url_for
+from flask import Blueprint, abort, render_template, request
 from flask.typing import ResponseReturnValue
 from sqlalchemy import Connection
 
-from funduswatch.admin.filters import FilterError, parse_filter, start_of
+from funduswatch.admin.filters import FilterError, start_of
 from funduswatch.admin.formatting import EYES
 from funduswatch.admin.status import service_problems
 from funduswatch.measures.flags import Flag
 from funduswatch.store import records, summaries
 from funduswatch.store.database import Database
-from funduswatch.store.filters import ANY_FLAG, RunFilter
+from funduswatch.store.filters import ANY_FLAG
 from funduswatch.store.schema import Status
 from funduswatch.store.site import read_heartbeat
-from funduswatch.store.stored_files import read_run_files, stored_models
+from funduswatch.store.stored_files import stored_models
 from funduswatch.web.chart import camera_charts
+from funduswatch.web.listing import PAGE_RUNS, WHOLE_NAME, Listing
 
-PAGE_RUNS = 48
 PERIODS_DAYS = (14, 30, 90)
-_FIELDS = ("search", "patient", "since", "until", "status", "flag", "eye", "camera", "model")
-# What staff look after. The rest is one filter away.
-_EVERYDAY = (
-    Status.WAITING,
-    Status.QUEUED,
-    Status.RUNNING,
-    Status.DONE,
-    Status.REJECTED,
-    Status.FAILED,
-)
 
 
 def pages(database: Database, now: Callable[[], datetime]) -> Blueprint:
@@ -41,46 +31,27 @@ def pages(database: Database, now: Callable[[], datetime]) -> Blueprint:
 
     @routes.get("/")
     def today() -> str:
-        moment = now()
-        typed = _typed(("status", "flag"))
-        wanted = _filter(typed, moment)
-        wanted = replace(
-            wanted,
-            since=start_of(moment.date()),
-            status=wanted.status or _EVERYDAY,
-            arrivals_only=True,
-        )
+        moment, listing = now(), Listing.named_by("today", request.args)
         with database.read() as connection:
             return render_template(
                 "today.html",
+                listing=listing,
                 day=moment.date(),
                 tally=summaries.tally_since(connection, start_of(moment.date())),
                 problems=service_problems(database, read_heartbeat(connection), moment)[1],
-                **_page(connection, wanted, typed),
+                **_page(connection, listing, moment),
             )
 
     @routes.get("/search")
     def search() -> ResponseReturnValue:
-        typed = _typed(_FIELDS)
+        listing = Listing.named_by("search", request.args)
         with database.read() as connection:
-            choices = _choices(sorted(stored_models(connection).values()))
+            menus = _menus(connection)
             try:
-                page = _page(connection, _filter(typed, now()), typed)
+                page, code = _page(connection, listing, now()), 200
             except FilterError as error:
-                return render_template(
-                    "search.html", typed=typed, mistake=error, choices=choices
-                ), 400
-        return render_template("search.html", **page, choices=choices)
-
-    @routes.get("/runs/<int:run_id>")
-    def run(run_id: int) -> str:
-        with database.read() as connection:
-            detail = records.read_detail(connection, run_id) or abort(404, "There is no such run.")
-            older, newer = records.neighbours(connection, run_id, _EVERYDAY)
-            files = read_run_files(connection, [run_id])[0]
-        return render_template(
-            "run.html", detail=detail, run=detail.run, files=files, older=older, newer=newer
-        )
+                page, code = {"mistake": error}, 400
+        return render_template("search.html", listing=listing, menus=menus, **page), code
 
     @routes.get("/cameras")
     def cameras() -> str:
@@ -96,46 +67,44 @@ def pages(database: Database, now: Callable[[], datetime]) -> Blueprint:
                 )
                 for day in days
             }
+
+        def counted_url(camera: str | None, **outcome: str) -> str:
+            typed = {"camera": WHOLE_NAME + (camera or ""), **outcome}
+            return Listing("search", typed | {"since": str(days[0]), "until": str(last)}).url()
+
         return render_template(
-            "cameras.html", charts=camera_charts(tallies), count=count, periods=PERIODS_DAYS
+            "cameras.html",
+            charts=camera_charts(tallies),
+            count=count,
+            periods=PERIODS_DAYS,
+            counted_url=counted_url,
         )
 
-    routes.register_error_handler(
-        FilterError,
-        lambda error: (
-            render_template("error.html", title="That filter does not work", text=error),
-            400,
-        ),
-    )
+    @routes.app_errorhandler(FilterError)
+    def refuse_filter(error: FilterError) -> ResponseReturnValue:
+        return render_template("error.html", title="That filter does not work", text=error), 400
+
     return routes
 
 
-def _choices(models: list[str]) -> dict[str, tuple[str, dict[str, str]]]:
-    """Each menu's field, with its label and its entries."""
+def _menus(connection: Connection) -> dict[str, dict[str, str]]:
+    """The entries of each menu of Search, as text by value."""
     statuses = {str(status): status.capitalize() for status in Status}
+    cameras = {WHOLE_NAME + name: name for name in summaries.camera_names(connection)}
     return {
-        "status": ("Outcome", {"rejected,failed": "Without a result"} | statuses),
-        "flag": ("Flag", {ANY_FLAG: "Any flag"} | {str(flag): flag.label for flag in Flag}),
-        "eye": ("Eye", EYES),
-        "model": ("Model", {model: model for model in models}),
+        "status": {"rejected,failed": "Without a result"} | statuses | {"done": "With a result"},
+        "flag": {ANY_FLAG: "Any flag"} | {str(flag): flag.label for flag in Flag},
+        "eye": EYES,
+        "camera": cameras | {WHOLE_NAME: "Not recorded"},
+        "model": {model: model for model in sorted(stored_models(connection).values())},
     }
 
 
-def _typed(fields: tuple[str, ...]) -> dict[str, str]:
-    return {key: text for key in fields if (text := request.args.get(key, "").strip())}
-
-
-def _filter(typed: dict[str, str], now: datetime) -> RunFilter:
-    return replace(parse_filter(typed, now), before_run=request.args.get("before", type=int))
-
-
-def _page(connection: Connection, wanted: RunFilter, typed: dict[str, Any]) -> dict[str, Any]:
+def _page(connection: Connection, listing: Listing, now: datetime) -> dict[str, Any]:
+    wanted = replace(listing.wanted(now), before_run=request.args.get("before", type=int))
     runs = list(records.find_runs(connection, wanted, PAGE_RUNS + 1))
-    endpoint = str(request.endpoint)
-    has_more = len(runs) > PAGE_RUNS
     return {
-        "typed": typed,
         "runs": runs[:PAGE_RUNS],
-        "older": url_for(endpoint, **typed, before=runs[-2]["run_id"]) if has_more else None,
-        "newest": url_for(endpoint, **typed) if wanted.before_run else None,
+        "older": listing.url(runs[-2][wanted.id_column]) if len(runs) > PAGE_RUNS else None,
+        "newest": listing.url() if wanted.before_run else None,
     }

@@ -1,14 +1,19 @@
-// Keeps today's page fresh. What has not changed stays in place, with its picture and the focus.
+// Keeps a page's cards and its [data-live] parts fresh.
+// What has not changed stays in place, with its picture and the focus.
 
 const PERIOD_MS = 3000;
 const TIMEOUT_MS = 10000;
 
-function updateCards(shown, fresh) {
-  const kept = new Map([...shown.children].map((card) => [card.id, card]));
-  const cards = [...fresh.children].map((card) =>
-    kept.get(card.id)?.isEqualNode(card) ? kept.get(card.id) : card,
-  );
-  for (const card of kept.values()) {
+// What the server last sent for each id. Scripts change the page itself, so that cannot be compared.
+let sent = htmlById(document);
+
+function htmlById(page) {
+  return new Map([...page.querySelectorAll("[data-live], .card")].map((part) => [part.id, part.outerHTML]));
+}
+
+function updateCards(shown, fresh, isSame) {
+  const cards = [...fresh.children].map((card) => (isSame(card) ? document.getElementById(card.id) : card));
+  for (const card of [...shown.children]) {
     if (!cards.includes(card)) card.remove();
   }
   cards.forEach((card, index) => {
@@ -17,12 +22,20 @@ function updateCards(shown, fresh) {
 }
 
 function update(page) {
+  const parts = [...document.querySelectorAll("[data-live]")];
+  // The page has become another kind of page, as when a result takes the place of a notice.
+  if (!parts.every((part) => page.getElementById(part.id))) return location.reload();
+  const before = sent;
+  sent = htmlById(page);
+  const isSame = (part) => before.get(part.id) === sent.get(part.id);
   const focusedId = document.activeElement.closest("[id]")?.id;
-  for (const part of document.querySelectorAll("[data-live]")) {
+  for (const part of parts.filter((part) => !isSame(part))) {
     const fresh = page.getElementById(part.id);
-    if (!part.isEqualNode(fresh)) part.replaceChildren(...fresh.childNodes);
+    part.className = fresh.className;
+    part.replaceChildren(...fresh.childNodes);
   }
-  updateCards(document.querySelector(".cards"), page.querySelector(".cards"));
+  const cards = document.querySelector(".cards");
+  if (cards) updateCards(cards, page.querySelector(".cards"), isSame);
   if (focusedId && document.activeElement === document.body) {
     const replacement = document.getElementById(focusedId);
     (replacement?.querySelector("a") ?? replacement)?.focus({ preventScroll: true });
@@ -32,8 +45,10 @@ function update(page) {
 async function refresh() {
   const offline = document.getElementById("offline");
   try {
-    const response = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
-    if (response.status === 401) return location.reload();
+    // The header tells the server that no person has asked.
+    const options = { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(TIMEOUT_MS) };
+    const response = await fetch(location.href, options);
+    if (response.status === 401 || response.redirected) return location.reload();
     if (response.ok) update(new DOMParser().parseFromString(await response.text(), "text/html"));
     offline.hidden = response.ok;
   } catch {
@@ -41,7 +56,9 @@ async function refresh() {
   }
 }
 
-while (true) {
-  await new Promise((resolve) => setTimeout(resolve, PERIOD_MS));
+async function keepFresh() {
   if (!document.hidden) await refresh();
+  setTimeout(keepFresh, PERIOD_MS);
 }
+
+setTimeout(keepFresh, PERIOD_MS);
