@@ -215,7 +215,7 @@ def test_a_new_table_is_erased_as_its_columns_declare(clinic, monkeypatch):
     for table in schema.metadata.tables.values():
         table.to_metadata(extended)
     notes = Table(
-        "notes",
+        "remarks",
         extended,
         schema.column("run_id", Integer, schema.KEEP),
         schema.column("written_at", Text, schema.KEEP),
@@ -227,5 +227,5 @@ def test_a_new_table_is_erased_as_its_columns_declare(clinic, monkeypatch):
         notes.create(connection)
         connection.execute(notes.insert().values(rows))
     clinic.run("forget", "--patient", "P100", "--yes")
-    assert clinic.sql("SELECT written_at, note FROM notes") == [("May", None), ("June", "stays")]
+    assert clinic.sql("SELECT written_at, note FROM remarks") == [("May", None), ("June", "stays")]
     assert traces(clinic.state, "Ada blinks") == []

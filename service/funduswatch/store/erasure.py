@@ -5,10 +5,11 @@ import json
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from datetime import datetime
 from enum import StrEnum
+from pathlib import Path
 
 from sqlalchemy import Connection, bindparam, delete, select
 
@@ -20,6 +21,7 @@ from funduswatch.store.database import BUSY_SECONDS, Database
 from funduswatch.store.history import Jump, gained_since, record_event
 from funduswatch.store.schema import Erasure, forgotten_hashes, metadata
 from funduswatch.store.site import read_value, write_value
+from funduswatch.store.unused_space import zero_unused_space
 
 _AMONG = "IN (SELECT value FROM json_each(:ids))"
 _SCRUB_DUE = "scrub_due"
@@ -149,36 +151,47 @@ def expire(connection: Connection, part: Part, run_ids: Sequence[int], actor: st
 def scrub(database: Database) -> None:
     """Leave no trace of deleted names on the disk. Does nothing unless `forget_runs` made it due.
 
-    `secure_delete` zeroes a deleted row, but not the stale copies that splitting a page leaves in
-    its unused part. Emptying the table frees, and so zeroes, every page that ever held a name.
+    `secure_delete` has zeroed the rows. Left are their stale copies in other pages, the
+    write-ahead log, and the copies of the database from before a migration.
     """
-    with database.write() as connection:
+    with database.read() as connection:
         if not read_value(connection, _SCRUB_DUE):
             return
-        for name, table in metadata.tables.items():
-            if any(column.info["erasure"] is Erasure.SCRUB for column in table.c):
-                connection.exec_driver_sql(f"CREATE TABLE kept AS SELECT * FROM {name}")
-                connection.exec_driver_sql(f"DELETE FROM {name}")
-                connection.exec_driver_sql(f"INSERT INTO {name} SELECT * FROM kept")
-                connection.exec_driver_sql("DROP TABLE kept")
+    path = database.layout.database
+    naming = [
+        name
+        for name, table in metadata.tables.items()
+        if any(column.info["erasure"] is Erasure.SCRUB for column in table.c)
+    ]
     with suppress(FileNotFoundError):
         shutil.rmtree(database.layout.backups)
-    _empty_log(database)
+    _between_readers(lambda: zero_unused_space(path, naming, BUSY_SECONDS))
+    _between_readers(lambda: _empty_log(path))
     with database.write() as connection:
         write_value(connection, _SCRUB_DUE, False)
 
 
-def _empty_log(database: Database) -> None:
-    """The write-ahead log still holds the old pages. Short tries keep the service from waiting."""
+def _empty_log(database: Path) -> bool:
+    with closing(sqlite3.connect(database, timeout=1)) as connection:
+        return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+
+def _between_readers(attempt: Callable[[], bool]) -> None:
+    """Short tries with pauses keep the service from waiting."""
     deadline = time.monotonic() + BUSY_SECONDS
-    with closing(sqlite3.connect(database.layout.database, timeout=1)) as connection:
-        while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+    try:
+        while not attempt():
             if time.monotonic() > deadline:
                 raise StoreUnavailableError(
                     "The records are erased, but a program that is reading the database keeps old "
                     "pages on the disk. Close it, then run this command again."
                 )
             time.sleep(0.5)
+    except sqlite3.OperationalError as error:
+        raise StoreUnavailableError(
+            f"The records are erased, but old pages stay on the disk ({error}). "
+            "Run this command again."
+        ) from error
 
 
 def _ids(run_ids: Iterable[int]) -> dict[str, str]:
