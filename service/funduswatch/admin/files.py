@@ -2,8 +2,11 @@
 
 import hashlib
 import os
+import re
 import stat
 from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from funduswatch.core.settings import Settings
@@ -14,6 +17,9 @@ from funduswatch.store.layout import Layout
 from funduswatch.store.originals import read_verified
 from funduswatch.store.schema import UNFINISHED
 from funduswatch.store.stored_files import RunFiles
+
+_BLOCK_RUNS = 1024
+_RUN_IN_PATH = re.compile(r".*_\d{8}-\d{6}_(\d{1,15})", re.ASCII)
 
 
 def result_folder(settings: Settings, run: RunFiles) -> Path:
@@ -54,10 +60,7 @@ class Strays:
 
     def __init__(self, outbox: Path, database: Database, unfinished_too: bool = False) -> None:
         """With `unfinished_too`, a result counts as unknown until its run is recorded as done."""
-        with database.read() as connection:
-            # Hashes take a fraction of the paths' memory.
-            recorded = set(map(hash, stored_files.outbox_paths(connection, not unfinished_too)))
-        found = list(find_strays(outbox, lambda path: hash(path) in recorded))
+        found = list(find_strays(outbox, _recorded_paths(database, not unfinished_too)))
         # Read after the walk, since the service may have published more meanwhile.
         with database.read() as connection:
             run_ids = [stray.run_id for stray in found if stray.run_id]
@@ -67,14 +70,34 @@ class Strays:
         for stray in found:
             run = runs.get(stray.run_id or 0)
             is_unfinished = unfinished_too and run is not None and run.status in UNFINISHED
-            if run is None or is_unfinished or not _is_of(stray, run):
+            if run is None or is_unfinished:
                 self.unknown.append(stray)
             elif stray.path not in (run.result_dir, run.notice_path):
-                self.of_run[run.run_id].append(stray)
+                (self.of_run[run.run_id] if _is_of(stray, run) else self.unknown).append(stray)
 
     def moved_result(self, run_id: int) -> Stray | None:
         """A result folder of this run that is not at its recorded path."""
         return next((stray for stray in self.of_run.get(run_id, ()) if stray.document), None)
+
+
+def _recorded_paths(database: Database, staged_too: bool) -> Callable[[str], bool]:
+    """A test of whether a path is the recorded one of the run whose id it holds.
+
+    The records are read in blocks as they are needed, so the cost follows the outbox's size.
+    """
+
+    @cache
+    def block(number: int) -> set[int]:
+        run_ids = range(number * _BLOCK_RUNS, (number + 1) * _BLOCK_RUNS)
+        with database.read() as connection:
+            # Hashes take a fraction of the paths' memory.
+            return set(map(hash, stored_files.outbox_paths(connection, run_ids, staged_too)))
+
+    def is_recorded(path: str) -> bool:
+        named = _RUN_IN_PATH.match(path)
+        return named is not None and hash(path) in block(int(named[1]) // _BLOCK_RUNS)
+
+    return is_recorded
 
 
 def _is_of(stray: Stray, run: RunFiles) -> bool:

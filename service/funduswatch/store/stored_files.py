@@ -86,14 +86,15 @@ def matching_run_files(database: Database, wanted: RunFilter) -> Iterator[list[R
         yield batch
 
 
-def outbox_paths(connection: Connection, staged_too: bool) -> Iterator[str]:
-    """The path of each result and notice that should be in the outbox, or be on its way there."""
+def outbox_paths(connection: Connection, run_ids: range, staged_too: bool) -> list[str]:
+    """The path of these runs' results and notices that should be in the outbox, or on their way."""
     query = """
-        SELECT coalesce(result_dir, notice_path) AS path FROM identifiers
-        WHERE path IS NOT NULL AND run_id NOT IN expired_results
-            AND (? OR run_id NOT IN (SELECT id FROM runs WHERE staged_status IS NOT NULL))
+        SELECT coalesce(result_dir, notice_path) AS path FROM identifiers n
+        WHERE run_id >= ? AND run_id < ? AND path IS NOT NULL AND run_id NOT IN expired_results
+            AND (? OR (SELECT staged_status IS NULL FROM runs WHERE id = n.run_id))
     """
-    yield from connection.exec_driver_sql(query, (staged_too,)).scalars()
+    found = connection.exec_driver_sql(query, (run_ids.start, run_ids.stop, staged_too))
+    return list(found.scalars().all())
 
 
 def is_own_output(connection: Connection, sha256: str) -> bool:
