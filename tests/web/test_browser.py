@@ -177,7 +177,7 @@ def test_half_a_file_is_warned_of_until_it_is_whole_and_a_lost_server_is_in_view
     with visit(browser, clinic, viewport={"width": 700, "height": 500}) as (page, server, _):
         half = page.locator(".card", has_text="Smith John")
         expect(half).to_have_class("card warn")
-        expect(half).to_contain_text(re.compile("copy has stopped.*Export the photo", re.DOTALL))
+        expect(half).to_contain_text(re.compile("copy has stopped.*export the photo", re.DOTALL))
         other = page.context.new_page()
         other.goto(half.locator(".open").get_attribute("href"))
         expect(other.locator("main")).to_contain_text("The copy has stopped")

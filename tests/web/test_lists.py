@@ -93,10 +93,11 @@ def test_search_by_the_date_taken_leaves_out_unknown_dates(pages):
 
 
 def test_every_flag_and_reason_has_its_advice_on_the_card(pages):
-    flagged = [{"flags": flag} for flag in Flag]
+    flagged = [{"flags": flag} for flag in (*Flag, "too_dark,glare,disc_too_dark")]
     pages.add(*flagged, *({"status": reason.status, "reason": reason} for reason in Reason))
+    both = f"{Flag.TOO_DARK.advice} {Flag.GLARE.advice}"
     advice = pages.links("/search?all_runs=on&status=done", '"advice">(.*?)</p>')
-    assert advice[::-1] == [flag.advice for flag in Flag]
+    assert advice[::-1] == [*(flag.advice for flag in Flag), both]
     advice = pages.links("/search?status=skipped,rejected,failed", '"advice">(.*?)</p>')
     assert advice[::-1] == [reason.remedy for reason in Reason]
 

@@ -21,6 +21,13 @@ if TYPE_CHECKING:
 EYES = {"L": "Left eye", "R": "Right eye"}
 SIGN_OFFS = {"accepted": "Accepted", "ungradable": "Ungradable", "retake": "Retake asked for"}
 _ON_ITS_WAY = "The result is on its way."
+# The advice for the whole picture also mends its parts.
+_PART_OF = {
+    Flag.DISC_TOO_DARK: Flag.TOO_DARK,
+    Flag.MACULA_TOO_DARK: Flag.TOO_DARK,
+    Flag.DISC_HAZY: Flag.BLURRED_OR_HAZY,
+    Flag.MACULA_HAZY: Flag.BLURRED_OR_HAZY,
+}
 _WITHOUT_REASON = {
     "waiting": ("Waiting", "The file is to be read again."),
     "queued": ("Queued", _ON_ITS_WAY),
@@ -77,13 +84,14 @@ def outcome(run: Mapping[str, Any]) -> Outcome:
     """What has become of a run, and what staff should do about it."""
     status, reason = run["status"], reason_of(run)
     if status == "done":
-        advice = tuple(dict.fromkeys(flag.advice for flag in _flags(run)))
+        flags = _flags(run)
+        advice = tuple(flag.advice for flag in flags if _PART_OF.get(flag) not in flags)
         return Outcome("warn", "Flagged", advice=advice) if advice else Outcome("plain", "Done")
     if status == "waiting" and reason:
         # A file is read only once its size stands still, so this one has stopped growing.
         title = "The copy has stopped" if reason.may_be_unfinished else "Cannot be read yet"
-        patience = "If it is still being copied, the result follows by itself."
-        return Outcome("warn", title, reason.summary, (reason.remedy, patience))
+        remedy = f"Unless it is still being copied, {reason.remedy[0].lower()}{reason.remedy[1:]}"
+        return Outcome("warn", title, reason.summary, (remedy,))
     if status in _WITHOUT_REASON:
         return Outcome("plain", *_WITHOUT_REASON[status])
     cause, remedies = (reason.summary, (reason.remedy,)) if reason else ("", ())

@@ -111,7 +111,6 @@ def matching_ids(
 def _plan(connection: Connection, wanted: RunFilter, tests: _Conditions) -> str:
     """A query for the ids. Its CROSS JOIN and INDEXED BY leave SQLite no other plan."""
     low, high = _id_range(connection, wanted)
-    of_runs, of_names = " AND ".join([*tests.of_runs, "1"]), " AND ".join([*tests.of_names, "1"])
     # Every run of an arrival has the same identifiers, so a photograph goes by its first run's.
     key, index, listed = (
         ("r.arrival_id", "photographs_listing", _IS_PHOTOGRAPH)
@@ -120,39 +119,42 @@ def _plan(connection: Connection, wanted: RunFilter, tests: _Conditions) -> str:
     )
     runs, on = f"runs r INDEXED BY {index}", f"ON {key} = n.run_id"
     names = f"identifiers n INDEXED BY {'search_listing' if wanted.search else 'names_listing'}"
-    of_both = f"{of_runs} AND {listed} AND {of_names}"
+    of_runs, of_names = [*tests.of_runs, listed], tests.of_names
 
-    def select(key: str, source: str, where: str = of_both) -> str:
+    def select(key: str, source: str, where: list[str]) -> str:
         # An end of the range costs a comparison for each row, so a needless one is left out.
-        floor = f"{key} >= {low:d} AND" if low > 1 else ""
-        ceiling = f"{key} <= {high:d} AND" if high < _MAX_ID else ""
-        return f"SELECT {key} FROM {source} WHERE {floor} {ceiling} {where}"
+        floor = [f"{key} >= {low:d}"] if low > 1 else []
+        ceiling = [f"{key} <= {high:d}"] if high < _MAX_ID else []
+        return f"SELECT {key} FROM {source} WHERE {' AND '.join(floor + ceiling + where)}"
 
     if wanted.patient is not None:
-        return select(
-            "n.run_id", f"identifiers n INDEXED BY names_by_patient CROSS JOIN {runs} {on}"
-        )
-    if wanted.run_ids is not None:
-        return select(key, f"runs r NOT INDEXED LEFT JOIN identifiers n {on}")
-    if wanted.mask_sha256 is not None:
-        return select(key, f"runs r INDEXED BY runs_by_mask LEFT JOIN identifiers n {on}")
-    if not tests.of_names:
-        return select(key, runs)
-    # SQLite cannot know how many rows each side lets through, so a sample of them is asked.
+        source = f"identifiers n INDEXED BY names_by_patient CROSS JOIN {runs} {on}"
+        return select("n.run_id", source, of_runs + of_names)
+    if wanted.run_ids is not None or wanted.mask_sha256 is not None:
+        way = "INDEXED BY runs_by_mask" if wanted.run_ids is None else "NOT INDEXED"
+        return select(key, f"runs r {way} LEFT JOIN identifiers n {on}", of_runs + of_names)
+    if not of_names:
+        return select(key, runs, of_runs)
+
+    # SQLite cannot know how many rows each test lets through, so a sample of them is asked.
     ids = range(low, min(high, connection.exec_driver_sql(_LAST_ID).scalar_one()) + 1)
-    chosen = json.dumps(random.Random(0).sample(ids, min(len(ids), _SAMPLE_RUNS)))
+    chosen = tests.bind(json.dumps(random.Random(0).sample(ids, min(len(ids), _SAMPLE_RUNS))))
+    asked = ["1", " AND ".join(of_runs), " AND ".join(of_names), *of_runs, *of_names]
     sample = f"""
-        SELECT total({of_runs}), total({of_names}), count(*) FROM {runs} CROSS JOIN {names} {on}
-        WHERE {listed} AND {key} IN (SELECT value FROM json_each({tests.bind(chosen)}))
+        SELECT {", ".join(f"total({test})" for test in asked)} FROM {runs} CROSS JOIN {names} {on}
+        WHERE {listed} AND {key} IN (SELECT value FROM json_each({chosen}))
     """
-    by_runs, by_names, count = connection.exec_driver_sql(sample, tests.values).one()
+    totals = connection.exec_driver_sql(sample, tests.values).one()
+    count, by_runs, by_names = totals[:3]
+    # It tries the tests in the order given, so the strictest comes first.
+    passed = dict(zip(asked, totals, strict=True))
+    of_runs, of_names = (sorted(side, key=passed.__getitem__) for side in (of_runs, of_names))
     if min(by_runs, by_names) > count / 4:
         # Reading both indexes side by side is then cheaper than so many look-ups.
-        left = select(key, runs, f"{of_runs} AND {listed}")
-        return f"{left} INTERSECT {select('n.run_id', names, of_names)}"
+        return f"{select(key, runs, of_runs)} INTERSECT {select('n.run_id', names, of_names)}"
     if by_runs < by_names:
-        return select(key, f"{runs} CROSS JOIN {names} {on}")
-    return select("n.run_id", f"{names} CROSS JOIN {runs} {on}")
+        return select(key, f"{runs} CROSS JOIN {names} {on}", of_runs + of_names)
+    return select("n.run_id", f"{names} CROSS JOIN {runs} {on}", of_runs + of_names)
 
 
 def _id_range(connection: Connection, wanted: RunFilter) -> tuple[int, int]:
@@ -202,10 +204,13 @@ def _conditions(wanted: RunFilter) -> _Conditions:
         of_runs.append("r.id = r.arrival_id")
     if wanted.status:
         of_runs.append(f"r.status IN ({', '.join(map(bind, wanted.status))})")
-    if wanted.flag is not None:
+    if wanted.flag == ANY_FLAG:
         of_runs.append("r.flags != ''")
-        if wanted.flag != ANY_FLAG:
-            of_runs.append(f"instr(',' || r.flags || ',', {bind(f',{wanted.flag},')})")
+    elif wanted.flag is not None:
+        # The first test is for speed: it spares most runs the second.
+        of_runs.append(
+            f"r.flags != '' AND instr(',' || r.flags || ',', {bind(f',{wanted.flag},')})"
+        )
     if wanted.model is not None:
         label = f"{bind(wanted.model)} IN (name, name || '@' || version)"
         named = f"SELECT id FROM models WHERE {label}"
