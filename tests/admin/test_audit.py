@@ -102,6 +102,7 @@ def test_pages_of_photographs_join_up_after_a_reprocess(reprocessed):
     before = re.search(r"--before (\d+)", reprocessed.run("audit", "--limit", "1"))[1]
     (rest,) = json.loads(reprocessed.run("audit", "--format", "json", "--before", before))
     assert (rest["run_id"], rest["taken_at"], rest["sign_off"]) == (5, "2015-03-02", None)
+    assert "No photograph matches" in reprocessed.run("audit", "--before", rest["run_id"])
 
 
 def test_csv_has_the_values_of_json_with_the_measurements_in_their_place(shared_clinic):

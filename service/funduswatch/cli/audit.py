@@ -67,7 +67,7 @@ def audit(
         typer.Option(min=1, metavar="N", help=f"Default: {PAGE_ROWS} in a table, else all."),
     ] = None,
     before: Annotated[
-        int | None, typer.Option(min=1, metavar="RUN", help="Only runs with a lower id.")
+        int | None, typer.Option(min=1, metavar="RUN", help="Go on after this run's row.")
     ] = None,
     config: ConfigOption = None,
     root: RootOption = None,
@@ -77,7 +77,7 @@ def audit(
     from funduswatch.admin.filters import describe_export, resolve_runs
     from funduswatch.store import records
     from funduswatch.store.database import record_if_allowed
-    from funduswatch.store.filters import as_photographs
+    from funduswatch.store.filters import RunFilter, as_photographs
 
     settings = settings_from(config, root)
     if form is None and out:
@@ -90,6 +90,10 @@ def audit(
             wanted = replace(wanted, run_ids=resolve_runs(connection, file, settings.incoming))
         if not all_runs:
             wanted = as_photographs(wanted)
+        if before and wanted.photographs:
+            # Photographs stand in the order of arrival, whichever run is current.
+            for run in records.find_runs(connection, RunFilter(run_ids=(before,))):
+                wanted = replace(wanted, before_run=run["arrival_id"])
         with _output(out, form):
             if form in (Format.CSV, Format.JSON) or out:
                 record_if_allowed(
@@ -114,7 +118,7 @@ def _print_page(connection: "Connection", wanted: "RunFilter", count: int) -> No
         return
     print_runs(page[:count])
     if len(page) > count:
-        more = f"There are more: add --before {page[-2][wanted.id_column]}, or --format csv."
+        more = f"There are more: add --before {page[-2]['run_id']}, or --format csv."
         typer.echo(more, err=True)
 
 
