@@ -2,6 +2,7 @@ import os
 import platform
 import subprocess
 import sys
+from dataclasses import replace
 
 import numba
 import numpy as np
@@ -37,7 +38,7 @@ def stored(trees):
 def swept(sweep, features):
     tile, score = empty_tile(FEATURES), np.empty(TILE, np.float32)
     tile[: FEATURES * TILE] = features[:TILE].T.ravel()
-    sweep_tile(sweep, tile, empty_tile(MAX_LEAVES), score)
+    sweep_tile(sweep, tile, empty_tile(MAX_LEAVES), score, tile, np.arange(99, dtype=np.int32))
     return score
 
 
@@ -64,6 +65,26 @@ def test_the_sweep_gives_a_boosted_forests_log_odds(seed, leaves, smallest_leaf)
     np.testing.assert_allclose(swept(plan_sweep(trees), unseen), expected, atol=0.008)
 
 
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(st.integers(0, 99), st.sampled_from([2, 31]), st.integers(0, 255))
+def test_leaving_out_what_known_features_rule_out_changes_no_score(seed, leaves, value):
+    forest = HistGradientBoostingClassifier(max_iter=6, max_leaf_nodes=leaves).fit(*problem(seed))
+    trees, (unseen, _) = stored(from_boosted_forest(forest)), problem(seed + 100, count=TILE)
+    known = {int(trees.feature[0]): value, int(trees.feature.max()): 255 - value}
+    unseen[:, list(known)] = list(known.values())
+    whole, pruned = plan_sweep(trees), plan_sweep(trees, known)
+    assert len(pruned.features) < len(whole.features)
+    np.testing.assert_array_equal(swept(pruned, unseen), swept(whole, unseen))
+
+
+@pytest.mark.parametrize("factor", [1e3, 1e9])
+def test_the_sweep_takes_leaves_of_any_size(factor):
+    forest = HistGradientBoostingClassifier(max_iter=6).fit(*problem(0))
+    trees, (unseen, _) = from_boosted_forest(forest), problem(1, count=TILE)
+    found = swept(plan_sweep(replace(trees, value=trees.value * np.float32(factor))), unseen)
+    np.testing.assert_allclose(found / factor, forest.decision_function(unseen), atol=0.008)
+
+
 def test_a_lookup_gives_the_matrix_that_the_walk_reads():
     features, _ = problem(0)
     np.testing.assert_array_equal(lookup(features).matrix(np.array([5, 2])), features[[5, 2]])
@@ -79,7 +100,8 @@ def test_the_sweep_compiles_to_vector_blends():
     forest = HistGradientBoostingClassifier(max_iter=1).fit(*problem(0))
     fresh = numba.njit(sweep_tile.py_func)
     sweep = plan_sweep(from_boosted_forest(forest))
-    fresh(sweep, empty_tile(FEATURES), empty_tile(MAX_LEAVES), np.empty(TILE, np.float32))
+    tile, nothing = empty_tile(FEATURES), np.empty(0, np.int32)
+    fresh(sweep, tile, empty_tile(MAX_LEAVES), np.empty(TILE, np.float32), tile, nothing)
     code = fresh.inspect_asm(fresh.signatures[0])
     assert any(word in code for word in ("pcmpeqb", "pcmpltub", "pcmpnleub", "pcmpgtb"))
     assert "pextrb" not in code

@@ -1,6 +1,7 @@
 import platform
 import re
 
+import cv2
 import numba
 import numpy as np
 import pytest
@@ -13,10 +14,11 @@ from funduswatch.forest.sweep import empty_tile
 from funduswatch.retina.field import find_field
 from funduswatch.retina.tasks import load_model
 from funduswatch.retina.vessels.cascade import channels, score_map, steering, uncertain
+from funduswatch.retina.vessels.cascade.blur import blur
 from funduswatch.retina.vessels.cascade.channels import Channel, make_stack
 from funduswatch.retina.vessels.cascade.contrast import MARGIN_PX, contrast
 from funduswatch.retina.vessels.cascade.score_map import blur_score_map, score_of, to_probability
-from funduswatch.retina.vessels.cascade.stages import SteeredStage
+from funduswatch.retina.vessels.cascade.stages import SteeredStage, read_projections
 from funduswatch.retina.vessels.cascade.steering import BATCH, lay_grid, sample_matrix
 from funduswatch.retina.vessels.cascade.uncertain import Parity, revise, uncertain_pixels
 from funduswatch.retina.vessels.view import make_view
@@ -66,9 +68,25 @@ def test_the_grid_lies_along_the_vessel(degrees, follows_scores):
     assert max(ahead, behind) + 80 < min(left, right)
 
 
-def test_an_odd_number_of_taps_is_refused():
-    with pytest.raises(ValueError, match="pairs"):
-        lay_grid(stack_of(photograph(150)), np.zeros((17, 3), np.float32), False)
+@pytest.mark.parametrize("tap_count", [18, 96])
+def test_projections_are_the_squeezed_weighted_sums(tap_count):
+    rng = np.random.default_rng(tap_count)
+    samples = rng.integers(256, size=(150, tap_count), dtype=np.uint8)
+    weights = rng.integers(-128, 128, (8, tap_count), np.int8)
+    biases, gains = rng.integers(-9999, 9999, 8, np.int32), np.full(8, 2e-5, np.float32)
+    arrays = {"s.weights": weights, "s.biases": biases, "s.gains": gains}
+    found = steering.project_matrix(read_projections(arrays, "s", tap_count), samples)
+    sums = (samples.astype(int) @ weights.T + biases) * gains
+    np.testing.assert_array_equal(found[:, :16], samples[:, :16])
+    np.testing.assert_allclose(found[:, 16:], 127 + 127 * sums / (abs(sums) + 1), atol=0.501)
+
+
+@pytest.mark.parametrize(("shape", "reach"), [((5, 28), 2), ((40, 131), 4), ((3, 256), 8)])
+def test_the_blur_is_opencvs(shape, reach):
+    plane = np.random.default_rng(reach).random(shape, np.float32)
+    expected = cv2.GaussianBlur(plane, (2 * reach + 1,) * 2, 1.7, borderType=cv2.BORDER_CONSTANT)
+    blur(plane, 1.7, reach)
+    np.testing.assert_allclose(plane, expected, rtol=1e-6)
 
 
 def test_sharpening_favours_a_thin_line_over_a_broad_shadow():
@@ -158,7 +176,7 @@ def test_the_hot_loops_compile_to_vector_instructions():
         (score_map._blur_levels, (planes[0], planes[1:4]), "sqrtps"),
         (score_map._gradient_tensor, (planes[0],), "mulps"),
         (uncertain._select, (stack.score_map, stack.canvas.spans, 9, 99, 1), "kmovq|pmovmskb"),
-        (steering.project_batch, (projections, samples, empty_tile(200)), "pmaddwd|dpwssd"),
+        (steering.project_batch, (projections, samples, empty_tile(200)), "pmaddwd|dpbusd"),
     ]:
         fresh = numba.njit(error_model="numpy")(kernel.py_func)
         fresh(*arguments)

@@ -5,18 +5,23 @@ These operations emit LLVM's generic vector instructions, and LLVM splits them t
 CPU compiles them: AVX-512, AVX2, SSE2 or NEON. They work only inside kernels, check no bounds, and
 take one-dimensional contiguous arrays. A count must be a power of two, or LLVM gives up on vectors.
 Numba's cache does not notice edits to this file.
+
+Lanes take `+`, `-`, `*` and, as their type allows, `/`, `&` and `>>`, with lanes of the same type
+or with a number. The result keeps the lanes' type, and rounds as the scalar operation does.
 """
 
+import operator
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 HAS_WIDE_REGISTERS = "+avx512bw" in _FEATURES
 """Whether the CPU has 2 KiB of vector registers, where others have 512 bytes or less."""
+_HAS_BYTE_PRODUCTS = "+avx512vnni" in _FEATURES
 
 
 class _Lanes(types.Type):  # type: ignore[misc]  # Numba has no type information.
@@ -87,20 +92,61 @@ def full(_: Any, scalar: Any, count: Any) -> Any:
 
 
 @_operation
-def add_scaled(_: Any, total: Any, lanes: Any, factor: Any) -> Any:
-    """`total + lanes * factor`, in float32."""
+def convert(_: Any, lanes: Any, dtype: Any) -> Any:
+    """`lanes.astype(dtype)`, for values that fit both that type and int32."""
+    target = _Lanes(dtype.instance_type, lanes.count)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        vector = values[0].type
-        fused = cgutils.get_or_insert_function(
-            builder.module,
-            ir.FunctionType(vector, [vector] * 3),
-            f"llvm.fmuladd.v{total.count}f32",
-        )
-        converted = _convert(context, builder, values[1], lanes, total)
-        return builder.call(fused, [converted, _spread(builder, values[2], total.count), values[0]])
+        return _convert(context, builder, values[0], lanes, target)
 
-    return total(total, lanes, types.float32), emit
+    return target(lanes, dtype), emit
+
+
+@_operation
+def reinterpret(_: Any, lanes: Any, dtype: Any) -> Any:
+    """`lanes.view(dtype)`."""
+    element = dtype.instance_type
+    target = _Lanes(element, lanes.count * lanes.dtype.bitwidth // element.bitwidth)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(target))
+
+    return target(lanes, dtype), emit
+
+
+@_operation
+def absolute(_: Any, lanes: Any) -> Any:
+    """`abs(lanes)`, in float32."""
+    return lanes(lanes), lambda _, builder, __, values: _call(builder, "fabs", *values)
+
+
+@_operation
+def root(_: Any, lanes: Any) -> Any:
+    """`sqrt(lanes)`, in float32."""
+    return lanes(lanes), lambda _, builder, __, values: _call(builder, "sqrt", *values)
+
+
+@_operation
+def at_least(_: Any, lanes: Any, least: Any) -> Any:
+    """`maximum(lanes, least)`, in float32."""
+    return lanes(lanes, types.float32), _bound(">")
+
+
+@_operation
+def at_most(_: Any, lanes: Any, most: Any) -> Any:
+    """`minimum(lanes, most)`, in float32."""
+    return lanes(lanes, types.float32), _bound("<")
+
+
+@_operation
+def add_scaled(_: Any, total: Any, lanes: Any, factor: Any) -> Any:
+    """`total + lanes * factor`, in float32, and rounded only once if the CPU can."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        factors = _spread(builder, values[2], total.count)
+        return _call(builder, "fmuladd", values[1], factors, values[0])
+
+    return total(total, total, types.float32), emit
 
 
 @_operation
@@ -108,23 +154,33 @@ def add_pair_products(_: Any, total: Any, pairs: Any, factors: Any) -> Any:
     """Read each int32 of `pairs`, and `factors`, as two int16, and add their dot product."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        count = total.count
-        halves, wide = (ir.VectorType(ir.IntType(bits), 2 * count) for bits in (16, 32))
-        left, right = (
-            builder.sext(builder.bitcast(vector, halves), wide)
-            for vector in (values[1], _spread(builder, values[2], count))
-        )
-        products = builder.mul(left, right)
-        # LLVM knows this shape, and makes one multiply-and-add instruction of it.
-        even, odd = (
-            builder.shuffle_vector(
-                products, products, ir.Constant(values[0].type, list(range(first, 2 * count, 2)))
-            )
-            for first in (0, 1)
-        )
-        return builder.add(values[0], builder.add(even, odd))
+        factors = _spread(builder, values[2], total.count)
+        return builder.add(values[0], _pair_products(builder, values[1], factors))
 
-    return total(total, pairs, types.int32), emit
+    return total(total, total, types.int32), emit
+
+
+@_operation
+def add_byte_products(_: Any, total: Any, quads: Any, factors: Any) -> Any:
+    """Read each int32 of `quads` as four uint8 and `factors` as four int8; add their dot product.
+
+    The count of lanes is a multiple of 16.
+    """
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        sums, bytes_, weights = values[0], values[1], _spread(builder, values[2], total.count)
+        if _HAS_BYTE_PRODUCTS:
+            return _by_register(builder, "llvm.x86.avx512.vpdpbusd.512", sums, bytes_, weights)
+        halves = ir.VectorType(ir.IntType(16), 2 * total.count)
+        eight = ir.Constant(halves, [8] * halves.count)
+        odd = [builder.bitcast(vector, halves) for vector in (bytes_, weights)]
+        for unsigned, signed in (odd, [builder.shl(vector, eight) for vector in odd]):
+            pairs = builder.lshr(unsigned, eight), builder.ashr(signed, eight)
+            products = _pair_products(builder, *(builder.bitcast(x, sums.type) for x in pairs))
+            sums = builder.add(sums, products)
+        return sums
+
+    return total(total, total, types.int32), emit
 
 
 @_operation
@@ -153,13 +209,13 @@ def bits_between(_: Any, tested: Any, low: Any, high: Any) -> Any:
 
 
 @_operation
-def lowest_bit(_: Any, word: Any) -> Any:
-    """The place of the lowest bit that is set in a word other than 0."""
+def count_bits(_: Any, word: Any) -> Any:
+    """How many bits of a word are set."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.cttz(values[0], cgutils.true_bit)
+        return builder.ctpop(values[0])
 
-    return types.int64(types.uint64), emit
+    return types.uint64(types.uint64), emit
 
 
 @_operation
@@ -177,8 +233,81 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
 
 
 def _convert(context: Any, builder: Any, value: Any, source: _Lanes, target: _Lanes) -> Any:
-    if source == target:
-        return value
-    if (source.dtype, target.dtype) != (types.uint8, types.float32):
-        raise TypeError(f"cannot convert {source} to {target}")
-    return builder.uitofp(value, context.get_value_type(target))
+    """By way of int32, which every CPU converts to and from float32."""
+    words, wanted = ir.VectorType(ir.IntType(32), source.count), context.get_value_type(target)
+    is_float = source.dtype == types.float32
+    value = builder.fptosi(value, words) if is_float else builder.zext(value, words)
+    return (builder.sitofp if target.dtype == types.float32 else builder.trunc)(value, wanted)
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = vectors[0].type
+    signature = ir.FunctionType(kind, [kind] * len(vectors))
+    name = f"llvm.{name}.v{kind.count}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), vectors)
+
+
+def _bound(keeps: str) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        limit = _spread(builder, values[1], signature.return_type.count)
+        return builder.select(builder.fcmp_ordered(keeps, values[0], limit), values[0], limit)
+
+    return emit
+
+
+def _pick(builder: Any, first: Any, second: Any, places: range) -> Any:
+    indices = ir.Constant(ir.VectorType(ir.IntType(32), len(places)), list(places))
+    return builder.shuffle_vector(first, second, indices)
+
+
+def _pair_products(builder: Any, pairs: Any, factors: Any) -> Any:
+    count = 2 * pairs.type.count
+    halves, wide = (ir.VectorType(ir.IntType(bits), count) for bits in (16, 32))
+    both = builder.mul(*(builder.sext(builder.bitcast(x, halves), wide) for x in (pairs, factors)))
+    # LLVM knows this shape, and makes one multiply-and-add instruction of it.
+    return builder.add(*(_pick(builder, both, both, range(first, count, 2)) for first in (0, 1)))
+
+
+def _by_register(builder: Any, name: str, *vectors: Any) -> Any:
+    """Apply an instruction that takes 16 int32 to each such part of longer vectors."""
+    register = ir.VectorType(ir.IntType(32), 16)
+    signature = ir.FunctionType(register, [register] * len(vectors))
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    parts = [
+        builder.call(function, [_pick(builder, x, x, range(at, at + 16)) for x in vectors])
+        for at in range(0, vectors[0].type.count, 16)
+    ]
+    while len(parts) > 1:
+        both = range(2 * parts[0].type.count)
+        parts = [_pick(builder, parts[at], parts[at + 1], both) for at in range(0, len(parts), 2)]
+    return parts[0]
+
+
+def _define(operation: Any, for_floats: str, for_integers: str) -> None:
+    def result(left: Any, right: Any) -> Any:
+        lanes, other = (left, right) if isinstance(left, _Lanes) else (right, left)
+        fits = isinstance(lanes, _Lanes) and (other == lanes or isinstance(other, types.Number))
+        return lanes if fits else None
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = signature.return_type
+        operands = (
+            value
+            if kind == lanes
+            else _spread(builder, context.cast(builder, value, kind, lanes.dtype), lanes.count)
+            for value, kind in zip(values, signature.args, strict=True)
+        )
+        name = for_floats if lanes.dtype == types.float32 else for_integers
+        return getattr(builder, name)(*operands)
+
+    type_callable(operation)(lambda _: result)
+    for kinds in ((_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes)):
+        lower_builtin(operation, *kinds)(emit)
+
+
+_define(operator.add, "fadd", "add")
+_define(operator.sub, "fsub", "sub")
+_define(operator.mul, "fmul", "mul")
+_define(operator.truediv, "fdiv", "")
+_define(operator.and_, "", "and_")
+_define(operator.rshift, "", "lshr")

@@ -39,11 +39,12 @@ def _score(
 ) -> NDArray[np.float32]:
     scores = np.empty(len(starts) + TILE, np.float32)
     tile, waiting = empty_tile(len(offsets)), empty_tile(MAX_LEAVES)
+    nothing = np.empty(0, np.int32)
     for first in range(0, len(starts), TILE):
         samples = starts[first : first + TILE]
         for feature in range(len(offsets)):
             source, row = data[offsets[feature] :], tile[feature * TILE :]
             for sample in range(len(samples)):
                 row[sample] = source[samples[sample]]
-        sweep_tile(sweep, tile, waiting, scores[first:])
+        sweep_tile(sweep, tile, waiting, scores[first:], tile, nothing)
     return scores[: len(starts)]

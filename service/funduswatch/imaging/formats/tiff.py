@@ -3,7 +3,9 @@
 import io
 import logging
 import struct
+from contextlib import suppress
 
+import imagecodecs
 import numpy as np
 import tifffile
 from PIL import Image
@@ -83,6 +85,12 @@ def _decode(page: tifffile.TiffPage, data: bytes) -> tuple[Samples, str, int]:
         with Image.open(io.BytesIO(data), formats=["TIFF"]) as image:
             image.seek(page.index)
             return np.asarray(image.convert("RGB")), "Pillow", 255
+    if _is_plain_lzw(page):
+        # tifffile spends longer on a hundred strips than libtiff does on the whole picture. It
+        # still reads whatever libtiff cannot, or sees in another shape, and says what is wrong.
+        with suppress(imagecodecs.TiffError, ValueError, IndexError):
+            samples = np.zeros(page.shape, np.uint8)
+            return imagecodecs.tiff_decode(data, page.index, out=samples), "libtiff", 255
     samples = page.asarray(maxworkers=1)
     if page.axes.startswith("S"):
         samples = np.moveaxis(samples, 0, -1)
@@ -94,3 +102,9 @@ def _decode(page: tifffile.TiffPage, data: bytes) -> tuple[Samples, str, int]:
     if samples.dtype.kind == "i":
         return samples.clip(min=0), "tifffile", np.iinfo(samples.dtype).max
     return samples, "tifffile", (1 << page.bitspersample) - 1
+
+
+def _is_plain_lzw(page: tifffile.TiffPage) -> bool:
+    is_rgb = page.photometric == PHOTOMETRIC.RGB and page.axes == "YXS" and page.shape[2] == 3
+    is_bytes = page.dtype == np.uint8 and page.bitspersample == 8
+    return page.compression == COMPRESSION.LZW and is_rgb and is_bytes and not page.is_tiled

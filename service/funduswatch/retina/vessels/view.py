@@ -9,11 +9,12 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from funduswatch.forest.compiled import kernel
-from funduswatch.forest.lanes import add_scaled, full, load, store
+from funduswatch.forest.lanes import add_scaled, convert, full, load, prefetch, store
 from funduswatch.retina.field import Field
 
 _NEAR_ENOUGH = 0.03
 """Resampling by less than this costs more in blur than it gains in scale."""
+_RUN = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,21 +83,47 @@ def _shrink(
     column_weights: NDArray[np.float32],
 ) -> NDArray[np.uint8]:
     """OpenCV's area filter, at a fraction of its cost: a pixel's colours are summed as one."""
-    out = np.empty((len(first_rows), 3 * len(first_columns)), np.uint8)
-    summed = np.empty(3 * source_width + 1, np.float32)
-    line = np.empty(out.shape[1] + 1, np.float32)
-    for y in range(len(out)):
-        summed[:] = 0
-        for tap in range(row_weights.shape[1]):
-            row, weight = data[(first_rows[y] + tap) * stride :], row_weights[y, tap]
-            for i in range(3 * source_width):
-                summed[i] += weight * np.float32(row[i])
+    height, length = len(first_rows), 3 * source_width
+    out = np.empty((height, 3 * len(first_columns)), np.uint8)
+    # Four rows go along together, and share the columns' weights.
+    stride_in, stride_out = length + 1, out.shape[1] + 1
+    summed, lines = np.zeros(4 * stride_in, np.float32), np.empty(4 * stride_out, np.float32)
+    for top in range(0, height, 4):
+        for y in range(top, min(top + 4, height)):
+            rows = data[first_rows[y] * stride :]
+            _sum_rows(rows, stride, row_weights[y], summed[(y - top) * stride_in :][:length])
         for x in range(len(first_columns)):
-            total = full(np.float32(0.5), 4)
+            a = b = c = d = full(np.float32(0.5), 4)
             for tap in range(column_weights.shape[1]):
-                colours = load(summed, 3 * (first_columns[x] + tap), 4)
-                total = add_scaled(total, colours, column_weights[x, tap])
-            store(line, 3 * x, total)
-        for i in range(out.shape[1]):
-            out[y, i] = np.uint8(line[i])
-    return out.reshape(len(out), len(first_columns), 3)
+                at, weight = 3 * (first_columns[x] + tap), column_weights[x, tap]
+                a = add_scaled(a, load(summed, at, 4), weight)
+                b = add_scaled(b, load(summed, at + stride_in, 4), weight)
+                c = add_scaled(c, load(summed, at + 2 * stride_in, 4), weight)
+                d = add_scaled(d, load(summed, at + 3 * stride_in, 4), weight)
+            store(lines, 3 * x, a)
+            store(lines, 3 * x + stride_out, b)
+            store(lines, 3 * x + 2 * stride_out, c)
+            store(lines, 3 * x + 3 * stride_out, d)
+        for y in range(top, min(top + 4, height)):
+            line, row = lines[(y - top) * stride_out :], out[y]
+            for i in range(len(row)):
+                row[i] = np.uint8(line[i])
+    return out.reshape(height, len(first_columns), 3)
+
+
+@kernel
+def _sum_rows(
+    rows: NDArray[np.uint8], stride: int, weights: NDArray[np.float32], out: NDArray[np.float32]
+) -> None:
+    whole = len(out) - len(out) % _RUN
+    for i in range(0, whole, _RUN):
+        total = full(np.float32(0), _RUN)
+        for tap in range(len(weights)):
+            total = total + convert(load(rows, tap * stride + i, _RUN), np.float32) * weights[tap]
+        prefetch(rows, len(weights) * stride + i)
+        prefetch(rows, (len(weights) + 1) * stride + i)
+        store(out, i, total)
+    for i in range(whole, len(out)):
+        out[i] = 0
+        for tap in range(len(weights)):
+            out[i] += weights[tap] * np.float32(rows[tap * stride + i])

@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.forest.compiled import kernel
+from funduswatch.forest.lanes import bits_between, load
 
 RIM_PX = 3
 """The outermost pixels of a field are mixed with the surround, so they are redrawn from inside."""
 _FADE_PX = 10
+_RUN_PX = 64
 
 
 class Extension(NamedTuple):
@@ -28,8 +30,14 @@ def row_spans(inside: NDArray[np.uint8]) -> NDArray[np.int64]:
     for y in range(len(inside)):
         row = inside[y]
         first, after = 0, len(row)
+        while after - first >= _RUN_PX and not bits_between(load(row, first, _RUN_PX), 1, 255):
+            first += _RUN_PX
         while first < after and not row[first]:
             first += 1
+        while after - first >= _RUN_PX and not bits_between(
+            load(row, after - _RUN_PX, _RUN_PX), 1, 255
+        ):
+            after -= _RUN_PX
         while after > first and not row[after - 1]:
             after -= 1
         spans[y, 0], spans[y, 1] = first, after

@@ -9,12 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.forest.compiled import inline, kernel
+from funduswatch.forest.lanes import absolute, at_least, at_most, convert, load, root, store
+from funduswatch.retina.vessels.cascade.blur import blur
 from funduswatch.retina.vessels.cascade.contrast import Canvas, Plane, contrast, to_cells
 from funduswatch.retina.vessels.view import View
 
 SIGMAS_PX = (1.0, 2.0, 4.0)
 _LEVELS_PER_UNIT = 22
 _ZERO_LEVEL = 150
+_RUN_PX = 32
+"""Kernels take this many pixels at once. A row's last run overlaps the one before it."""
 
 
 class Channel(IntEnum):
@@ -73,21 +77,20 @@ def make_stack(view: View, sharpening: float, native_diameter: bool = False) -> 
     red = contrast(canvas, 0, unit=green.strength)
     _half_pixel_planes(green.plane, planes[:4])
     planes[Channel.SCORE] = 0
-    smooth = cv2.GaussianBlur(red.plane, (5, 5), 1, dst=red.plane)
-    _to_levels(smooth.ravel(), planes[Channel.RED].ravel())
+    blur(red.plane, 1, reach_px=2)
+    _to_levels(red.plane.ravel(), planes[Channel.RED].ravel())
 
     tensor = np.zeros((2, canvas.shape[0] // 2, canvas.shape[1] // 2), np.float32)
-    source, blurred = green.plane, 0.0
+    smooth, blurred = green.plane, 0.0
     for scale, sigma in enumerate(SIGMAS_PX):
         extra = (sigma**2 - blurred**2) ** 0.5
-        side = 2 * int(2.5 * extra) + 1
-        source = cv2.GaussianBlur(source, (side, side), extra, dst=smooth)
+        blur(smooth, extra, reach_px=int(2.5 * extra))
         blurred = sigma
         _to_levels(smooth.ravel(), planes[Channel.SMOOTH + scale].ravel())
         outputs = (planes[first + scale] for first in (Channel.VALLEY, Channel.BLOB, Channel.SLOPE))
         _shape_planes(smooth, sigma, (1.0, 1.0, 0.5)[scale], tensor, *outputs)
     for component in tensor:
-        cv2.GaussianBlur(component, (5, 5), 1.1, dst=component)
+        blur(component, 1.1, reach_px=2)
 
     roughness = to_cells(cv2.absdiff(planes[Channel.GREEN], planes[Channel.SMOOTH]))
     noise = canvas.local_mean(roughness * canvas.cells_trusted, 1 / 30)
@@ -107,48 +110,49 @@ def make_stack(view: View, sharpening: float, native_diameter: bool = False) -> 
 
 
 @inline
-def squeeze(value: np.float32) -> np.uint8:
-    """Map any value to a byte, in order and finest near zero. Half the bytes lie within ±1."""
-    return np.uint8(np.float32(127.5) + np.float32(127) * value / (abs(value) + np.float32(1)))
+def squeeze(values: Any) -> Any:
+    """Map float lanes to bytes, in order and finest near zero. Half the bytes lie within ±1."""
+    return convert(127.5 + 127 * values / (absolute(values) + 1), np.uint8)
 
 
 @inline
-def _level(value: np.float32) -> np.uint8:
-    """Map contrast to a byte: nearly linear for vessels, with room for bright lesions."""
-    f32 = np.float32
-    bent = value / (f32(1) + abs(value) * f32(0.1))
-    return np.uint8(
-        min(max(f32(_ZERO_LEVEL + 0.5) + f32(_LEVELS_PER_UNIT) * bent, f32(0)), f32(254))
-    )
+def _level(values: Any) -> Any:
+    """Map lanes of contrast to bytes: nearly linear for vessels, with room for bright lesions."""
+    bent = values / (1 + absolute(values) * 0.1)
+    return convert(at_most(at_least(_ZERO_LEVEL + 0.5 + _LEVELS_PER_UNIT * bent, 0), 254), np.uint8)
 
 
 @kernel
 def _to_levels(values: Plane, out: Plane) -> None:
-    for i in range(len(values)):
-        out[i] = _level(values[i])
+    for run in range(0, len(values), _RUN_PX):
+        at = min(run, len(values) - _RUN_PX)
+        store(out, at, _level(load(values, at, _RUN_PX)))
 
 
 @inline
-def _between(before: np.float32, a: np.float32, b: np.float32, after: np.float32) -> np.float32:
-    return np.float32(0.59375) * (a + b) - np.float32(0.09375) * (before + after)
+def _between(values: Plane, before: int, a: int, b: int, after: int) -> Any:
+    near = load(values, a, _RUN_PX) + load(values, b, _RUN_PX)
+    return 0.59375 * near - 0.09375 * (load(values, before, _RUN_PX) + load(values, after, _RUN_PX))
 
 
 @kernel
 def _half_pixel_planes(plane: Plane, out: Plane) -> None:
     """Write the plane and its three cubic interpolations at half a pixel's offset."""
     height, width = plane.shape
-    lower = np.empty(width, np.float32)
+    values, lower = plane.ravel(), np.empty(width, np.float32)
     for y in range(height):
-        above, row = plane[max(y - 1, 0)], plane[y]
-        below, further = plane[min(y + 1, height - 1)], plane[min(y + 2, height - 1)]
-        for x in range(width):
-            lower[x] = _between(above[x], row[x], below[x], further[x])
-        for phase, line in ((0, row), (2, lower)):
+        above, row = max(y - 1, 0) * width, y * width
+        below, further = min(y + 1, height - 1) * width, min(y + 2, height - 1) * width
+        for run in range(0, width, _RUN_PX):
+            x = min(run, width - _RUN_PX)
+            store(lower, x, _between(values, above + x, row + x, below + x, further + x))
+        for phase, line in ((0, plane[y]), (2, lower)):
             _to_levels(line, out[phase, y])
             shifted = out[phase + 1, y]
             shifted[0] = shifted[-2] = shifted[-1] = _ZERO_LEVEL
-            for x in range(width - 3):
-                shifted[x + 1] = _level(_between(line[x], line[x + 1], line[x + 2], line[x + 3]))
+            for run in range(0, width - 3, _RUN_PX):
+                x = min(run, width - 3 - _RUN_PX)
+                store(shifted, x + 1, _level(_between(line, x, x + 1, x + 2, x + 3)))
 
 
 @kernel
@@ -172,19 +176,25 @@ def _shape_planes(
     for y in range(1, height - 1):
         above, row, below = smooth[y - 1], smooth[y], smooth[y + 1]
         valleys, blobs, slopes = valley[y], blob[y], slope[y]
-        for x in range(width - 2):
-            xx = (row[x] + row[x + 2] - f32(2) * row[x + 1]) * curve
-            yy = (above[x + 1] + below[x + 1] - f32(2) * row[x + 1]) * curve
-            xy = (above[x] + below[x + 2] - above[x + 2] - below[x]) * curve * f32(0.25)
-            dx, dy = (row[x + 2] - row[x]) * rise, (below[x + 1] - above[x + 1]) * rise
-            mean, gap = (xx + yy) * f32(0.5), (xx - yy) * f32(0.5)
-            radius = np.sqrt(gap * gap + xy * xy)
-            valleys[x + 1] = squeeze(f32(3) * (mean + radius))
-            blobs[x + 1] = squeeze(f32(5) * (mean - radius))
-            slopes[x + 1] = squeeze(f32(4) * np.sqrt(dx * dx + dy * dy) - f32(1.5))
-            weight = max(mean + radius, f32(0)) * f32(2)
-            cosine[x + 1] = weight * gap + f32(0.15) * (dx * dx - dy * dy)
-            sine[x + 1] = weight * xy + f32(0.3) * dx * dy
+        for run in range(1, width - 1, _RUN_PX):
+            x = min(run, width - 1 - _RUN_PX)
+            left, right = load(row, x - 1, _RUN_PX), load(row, x + 1, _RUN_PX)
+            up, down = load(above, x, _RUN_PX), load(below, x, _RUN_PX)
+            twice = 2 * load(row, x, _RUN_PX)
+            xx, yy = (left + right - twice) * curve, (up + down - twice) * curve
+            falling = load(above, x - 1, _RUN_PX) + load(below, x + 1, _RUN_PX)
+            xy = (
+                (falling - load(above, x + 1, _RUN_PX) - load(below, x - 1, _RUN_PX)) * curve * 0.25
+            )
+            dx, dy = (right - left) * rise, (down - up) * rise
+            mean, gap = (xx + yy) * 0.5, (xx - yy) * 0.5
+            radius = root(gap * gap + xy * xy)
+            store(valleys, x, squeeze(3 * (mean + radius)))
+            store(blobs, x, squeeze(5 * (mean - radius)))
+            store(slopes, x, squeeze(4 * root(dx * dx + dy * dy) - 1.5))
+            weight = at_least(mean + radius, 0) * 2
+            store(cosine, x, weight * gap + 0.15 * (dx * dx - dy * dy))
+            store(sine, x, weight * xy + 0.3 * dx * dy)
         for part in range(2):
             total, line = tensor[part, y // 2], votes[part]
             for x in range(width // 2):

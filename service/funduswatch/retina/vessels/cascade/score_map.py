@@ -3,15 +3,20 @@
 A score runs from 0 to 254 and rises with the log-odds of vessel. 127 is a probability of 0.5.
 """
 
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.forest.compiled import inline, kernel
+from funduswatch.forest.lanes import convert, load, root, store
+from funduswatch.retina.vessels.cascade.blur import blur
 from funduswatch.retina.vessels.cascade.channels import Channel, Stack
 from funduswatch.retina.vessels.cascade.contrast import Plane
 
 _SOFTNESS = 8.0
+_RUN_PX = 32
 _SURE = 4080
 """A probability of 1 while it is blurred, so that sixteen of them add up within 16 bits."""
 
@@ -47,7 +52,7 @@ def score_orientation(stack: Stack) -> NDArray[np.float32]:
     """
     tensor = _gradient_tensor(stack.planes[Channel.CONTEXT])
     for component in tensor:
-        cv2.GaussianBlur(component, (5, 5), 1, dst=component)
+        blur(component, 1, reach_px=2)
     return tensor
 
 
@@ -74,50 +79,68 @@ def _blur_levels(score_map: Plane, out: Plane) -> None:
     Rows pass through all levels together, each level some rows behind the last, so that only a
     ring of recent rows is held. The square root gives faint vessels most of a byte's range.
     """
-    u16, f32 = np.uint16, np.float32
     height, width = score_map.shape
     ring, pad = 2 ** (len(out) + 1), 2 ** len(out)
-    recent = np.zeros((len(out) + 1, ring, width), np.uint16)
-    column_sums = np.zeros(width + 2 * pad, np.uint16)
+    stride = width + -width % _RUN_PX
+    recent = np.zeros((len(out) + 1) * ring * stride, np.uint16)
+    sums = np.zeros(stride + 2 * _RUN_PX, np.uint16)
+    scores, planes, last = score_map.ravel(), out.ravel(), width - _RUN_PX
     for newest in range(height + pad):
-        source, row = score_map[min(newest, height - 1)], recent[0, newest % ring]
-        for x in range(width):
+        source, row = min(newest, height - 1) * width, (newest & ring - 1) * stride
+        for run in range(0, width, _RUN_PX):
+            x = min(run, last)
             # This cubic is within about 0.01 of the score's probability, and faster than a table.
-            share = f32(source[x]) * f32(1 / 254)
-            row[x] = u16(share * share * (f32(3 * _SURE) - f32(2 * _SURE) * share))
+            share = convert(load(scores, source + x, _RUN_PX), np.float32) * (1 / 254)
+            store(
+                recent, row + x, convert(share * share * (3 * _SURE - 2 * _SURE * share), np.uint16)
+            )
         for level in range(len(out)):
-            step = 2**level
+            step = 1 << level
             y = newest - (2 * step - 1)
             if not 0 <= y < height:
                 continue
-            rows, sums = recent[level], column_sums[pad:]
-            above, row, below = rows[(y - step) % ring], rows[y % ring], rows[(y + step) % ring]
-            for x in range(width):
-                sums[x] = above[x] + row[x] + row[x] + below[x]
-            left, right = column_sums[pad - step :], column_sums[pad + step :]
-            blurred, levels = recent[level + 1, y % ring], out[level, y]
-            for x in range(width):
-                blurred[x] = u16(left[x] + sums[x] + sums[x] + right[x]) >> u16(4)
-            for x in range(width):
-                levels[x] = np.uint8(np.sqrt(f32(blurred[x]) * f32(254**2 / _SURE)))
+            above = (level * ring + (y - step & ring - 1)) * stride
+            row = (level * ring + (y & ring - 1)) * stride
+            below = (level * ring + (y + step & ring - 1)) * stride
+            for x in range(0, width, _RUN_PX):
+                store(sums, _RUN_PX + x, _one_two_one(recent, above + x, row + x, below + x))
+            for run in range(0, width, _RUN_PX):
+                x = min(run, last)
+                at = _RUN_PX + x
+                blurred = _one_two_one(sums, at - step, at, at + step) >> 4
+                store(recent, row + ring * stride + x, blurred)
+                levels = root(convert(blurred, np.float32) * (254**2 / _SURE))
+                store(planes, (level * height + y) * width + x, convert(levels, np.uint8))
+
+
+@inline
+def _one_two_one(values: Plane, before: int, middle: int, after: int) -> Any:
+    ends = load(values, before, _RUN_PX) + load(values, after, _RUN_PX)
+    return ends + 2 * load(values, middle, _RUN_PX)
 
 
 @kernel
 def _gradient_tensor(plane: Plane) -> NDArray[np.float32]:
     """The gradient at twice its angle, summed over blocks of 2 x 2 pixels."""
-    f32 = np.float32
     height, width = plane.shape
     tensor = np.zeros((2, height // 2, width // 2), np.float32)
     cosine, sine = np.zeros(width, np.float32), np.zeros(width, np.float32)
+    levels = plane.ravel()
     for block in range(1, height // 2 - 1):
-        above, upper = plane[2 * block - 1], plane[2 * block]
-        lower, below = plane[2 * block + 1], plane[2 * block + 2]
-        for x in range(width - 2):
-            dx, dy = f32(upper[x + 2]) - f32(upper[x]), f32(lower[x + 1]) - f32(above[x + 1])
-            ex, ey = f32(lower[x + 2]) - f32(lower[x]), f32(below[x + 1]) - f32(upper[x + 1])
-            cosine[x + 1] = dx * dx - dy * dy + ex * ex - ey * ey
-            sine[x + 1] = f32(2) * (dx * dy + ex * ey)
+        for run in range(1, width - 1, _RUN_PX):
+            x = min(run, width - 1 - _RUN_PX)
+            upper, lower = 2 * block * width + x, (2 * block + 1) * width + x
+            dx, dy = _rise(levels, upper, 1), _rise(levels, upper, width)
+            ex, ey = _rise(levels, lower, 1), _rise(levels, lower, width)
+            store(cosine, x, dx * dx - dy * dy + ex * ex - ey * ey)
+            store(sine, x, 2 * (dx * dy + ex * ey))
         for total, line in ((tensor[0, block], cosine), (tensor[1, block], sine)):
             for x in range(width // 2):
                 total[x] = line[2 * x] + line[2 * x + 1]
     return tensor
+
+
+@inline
+def _rise(levels: Plane, at: int, step: int) -> Any:
+    before, after = load(levels, at - step, _RUN_PX), load(levels, at + step, _RUN_PX)
+    return convert(after, np.float32) - convert(before, np.float32)

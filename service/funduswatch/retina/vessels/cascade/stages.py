@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from funduswatch.core.errors import ModelError
 from funduswatch.forest.compiled import kernel
-from funduswatch.forest.lanes import load, prefetch, store
+from funduswatch.forest.lanes import load, store
 from funduswatch.forest.model import Arrays, checked_array, optional_number
 from funduswatch.forest.sweep import MAX_LEAVES, TILE, Sweep, empty_tile, plan_sweep, sweep_tile
 from funduswatch.forest.trees import Trees
-from funduswatch.retina.vessels.cascade.channels import CHANNELS, GATE_CHANNELS, Stack
+from funduswatch.retina.vessels.cascade.channels import CHANNELS, GATE_CHANNELS, Channel, Stack
 from funduswatch.retina.vessels.cascade.contrast import MARGIN_PX
 from funduswatch.retina.vessels.cascade.score_map import to_scores
 from funduswatch.retina.vessels.cascade.steering import (
@@ -21,31 +21,52 @@ from funduswatch.retina.vessels.cascade.steering import (
     PLAIN_FEATURES,
     Grid,
     Projections,
+    angles_at,
     lay_grid,
+    lines_ahead,
     project_batch,
     sample_batch,
 )
 from funduswatch.retina.vessels.cascade.uncertain import Parity, revise, uncertain_pixels
 
 _MAX_TAPS = 1024
+_MAX_LINES = 8192
+"""The most cache lines to fetch ahead for one tile: half of a 1 MiB cache."""
 _RUN_PX = 32
 """A row's last run may reach past the field, but not past the margins of two rows."""
+
+
+class Forest:
+    """Trees of which some features are the diameter, which is one value for a whole picture."""
+
+    def __init__(self, trees: Trees, channels: NDArray[np.float32] | range) -> None:
+        """`channels` holds, for each of the first features, the plane that it is read from."""
+        self._trees, self._constant = trees, np.flatnonzero(np.equal(channels, Channel.DIAMETER))
+        self._sweeps: dict[int, Sweep] = {}
+        plan_sweep(trees)  # Trees that are too large are refused now, and not at a photograph.
+
+    def sweep_for(self, stack: Stack) -> Sweep:
+        level = int(stack.planes[Channel.DIAMETER, 0, 0])
+        if level not in self._sweeps:
+            self._sweeps[level] = plan_sweep(self._trees, dict.fromkeys(self._constant, level))
+        return self._sweeps[level]
 
 
 @dataclass(frozen=True, eq=False)
 class Gate:
     """A small forest on each pixel's own channels."""
 
-    sweep: Sweep
+    forest: Forest
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, name: str) -> Self:
         """Read and check the trees stored as `name`, or raise `ModelError`."""
-        return cls(plan_sweep(Trees.from_arrays(arrays, name, GATE_CHANNELS)))
+        return cls(Forest(Trees.from_arrays(arrays, name, GATE_CHANNELS), range(GATE_CHANNELS)))
 
     def apply(self, stack: Stack) -> None:
         """Fill the stack's score map for every pixel of the field."""
-        _run_gate(self.sweep, stack.planes, stack.canvas.spans, stack.score_map.ravel())
+        sweep = self.forest.sweep_for(stack)
+        _run_gate(sweep, stack.planes, stack.canvas.spans, stack.score_map.ravel())
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +78,7 @@ class SteeredStage:
     taps: NDArray[np.float32]
     follows_scores: bool
     projections: Projections
-    sweep: Sweep
+    forest: Forest
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, name: str) -> Self:
@@ -76,16 +97,14 @@ class SteeredStage:
         parity = optional_number(arrays, f"{name}.squares")
         if parity not in list(Parity):
             raise ModelError(f"The model is damaged: {name!r} names no part of the picture.")
-        score_range = int(low), int(high)
-        return cls(
-            score_range, Parity(int(parity)), taps, follows_scores, projections, plan_sweep(trees)
-        )
+        score_range, forest = (int(low), int(high)), Forest(trees, taps[:PLAIN_FEATURES, 0])
+        return cls(score_range, Parity(int(parity)), taps, follows_scores, projections, forest)
 
     def apply(self, stack: Stack) -> None:
         """Update the uncertain pixels of the stack's score map, in place."""
         pixels = uncertain_pixels(stack, self.score_range, self.parity)
         grid = lay_grid(stack, self.taps, self.follows_scores)
-        scores = _run_stage(self.sweep, grid, self.projections, pixels)
+        scores = _run_stage(self.forest.sweep_for(stack), grid, self.projections, pixels)
         revise(stack, self.score_range, self.parity, pixels, scores)
 
 
@@ -94,8 +113,10 @@ def read_projections(arrays: Arrays, name: str, tap_count: int) -> Projections:
     weights = checked_array(arrays, f"{name}.weights", np.int8, (None, tap_count))
     if len(weights) % GROUP:
         raise ModelError(f"The model is damaged: {name!r} has an incomplete group of projections.")
+    padded = np.zeros((len(weights), tap_count + -tap_count % 4), np.int8)
+    padded[:, :tap_count] = weights
     return Projections(
-        weights.astype(np.int16, order="C").view(np.int32),
+        padded.view(np.int32),
         checked_array(arrays, f"{name}.biases", np.int32, (len(weights),)),
         checked_array(arrays, f"{name}.gains", np.float32, (len(weights),)),
     )
@@ -107,6 +128,7 @@ def _run_gate(
 ) -> None:
     """Pack the field's rows into full tiles, and score those."""
     data, width = planes.ravel(), planes.shape[2]
+    upcoming = np.zeros(GATE_CHANNELS * TILE // _RUN_PX, np.int32)
     features = empty_tile(GATE_CHANNELS)
     waiting = empty_tile(MAX_LEAVES)
     log_odds, scored = np.empty(TILE, np.float32), np.empty(TILE, np.uint8)
@@ -119,8 +141,8 @@ def _run_gate(
             for run in range(len(starts)):
                 at = channel * len(scores) + starts[run]
                 store(features, channel * TILE + run * _RUN_PX, load(data, at, _RUN_PX))
-                prefetch(data, at + width)
-        sweep_tile(sweep, features, waiting, log_odds)
+                upcoming[channel * len(starts) + run] = at + width
+        sweep_tile(sweep, features, waiting, log_odds, data, upcoming)
         to_scores(log_odds, scored)
         for run in range(len(starts)):
             store(scores, starts[run], load(scored, run * _RUN_PX, _RUN_PX))
@@ -134,14 +156,20 @@ def _run_stage(
     pixels: NDArray[np.int32],
 ) -> NDArray[np.uint8]:
     scores = np.empty(len(pixels), np.uint8)
-    samples = np.zeros(projections.weights.shape[1] * BATCH, np.int32)
+    quads = projections.weights.shape[1]
+    samples = empty_tile(quads)[: 4 * quads * BATCH].view(np.int32)
     features = empty_tile(PLAIN_FEATURES + len(projections.weights))
     waiting = empty_tile(MAX_LEAVES)
     log_odds = np.empty(TILE, np.float32)
+    angles, room = angles_at(grid, pixels), np.empty(_MAX_LINES, np.int32)
     for first in range(0, len(pixels), TILE):
+        lines = lines_ahead(grid, pixels[first : first + TILE + 1], room)
+        share = 3 * len(lines) // 16  # The sweep fetches what four batches leave.
         for batch in range(first, min(first + TILE, len(pixels)), BATCH):
-            sample_batch(grid, pixels[batch : batch + BATCH], samples)
+            part = slice(batch, batch + BATCH)
+            sample_batch(grid, pixels[part], angles[part], samples, lines[:share])
             project_batch(projections, samples, features[batch - first :])
-        sweep_tile(sweep, features, waiting, log_odds)
+            lines = lines[share:]
+        sweep_tile(sweep, features, waiting, log_odds, grid.data, lines)
         to_scores(log_odds, scores[first:])
     return scores

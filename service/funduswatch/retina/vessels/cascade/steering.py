@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from funduswatch.forest.compiled import inline, kernel
 from funduswatch.forest.lanes import (
     HAS_WIDE_REGISTERS,
-    add_pair_products,
+    add_byte_products,
+    convert,
     full,
     load,
     prefetch,
@@ -24,6 +25,8 @@ BATCH = 64
 GROUP = 4
 """Projections are computed this many at a time, so their number is a multiple of it."""
 
+_LEAD_ROWS = 8
+_LINE_BYTES = 64
 _LANES = 64 if HAS_WIDE_REGISTERS else 16
 """How many pixels' sums for a group fit in the registers."""
 _PROBES = np.array(
@@ -42,7 +45,8 @@ class Grid(NamedTuple):
     probes: NDArray[np.int32]
     """(ANGLES, 4): offsets of the pairs of samples that decide the two mirrorings."""
     offsets: NDArray[np.int32]
-    """(ANGLES * 4 mirrorings, taps)."""
+    """(ANGLES * 4 mirrorings, taps), with zeros up to a multiple of four taps."""
+    tap_count: int
     fronts: NDArray[np.int32]
     """For each plane that is sampled, an offset a little beyond the furthest tap."""
 
@@ -51,7 +55,7 @@ class Projections(NamedTuple):
     """Feature `k` is `squeeze((weights[k] . samples + biases[k]) * gains[k])`."""
 
     weights: NDArray[np.int32]
-    """(projections, taps / 2): two int16 in each."""
+    """(projections, taps / 4): four int8 in each."""
     biases: NDArray[np.int32]
     gains: NDArray[np.float32]
 
@@ -62,8 +66,6 @@ def lay_grid(stack: Stack, taps: NDArray[np.float32], follows_scores: bool) -> G
     The grid is turned to the vessels found so far if `follows_scores`, and otherwise to the
     picture's own lines. The context planes that the taps read are brought up to date.
     """
-    if len(taps) % 2:
-        raise ValueError("Taps are read in pairs, so their number must be even.")
     levels = max(int(taps[:, 0].max()) + 1 - Channel.CONTEXT, int(follows_scores))
     if levels:
         blur_score_map(stack, levels)
@@ -72,20 +74,21 @@ def lay_grid(stack: Stack, taps: NDArray[np.float32], follows_scores: bool) -> G
     furthest = np.full(CHANNELS, -1, np.int32)
     np.maximum.at(furthest, taps[:, 0].astype(int), np.hypot(taps[:, 1], taps[:, 2]).astype("i4"))
     furthest[Channel.GREEN : Channel.SCORE] = furthest[Channel.GREEN]
-    fronts = (np.arange(CHANNELS, dtype=np.int32) * height + furthest + 4) * width
+    fronts = (np.arange(CHANNELS, dtype=np.int32) * height + furthest + _LEAD_ROWS) * width
     return Grid(
         stack.planes.ravel(),
         score_orientation(stack) if follows_scores else stack.orientation,
         width,
         _offsets(_PROBES, height, width)[::4].copy(),
         offsets,
+        len(taps),
         fronts[furthest >= 0],
     )
 
 
 @kernel
 def _offsets(taps: NDArray[np.float32], height: int, width: int) -> NDArray[np.int32]:
-    offsets = np.empty((ANGLES * 4, len(taps)), np.int32)
+    offsets = np.zeros((ANGLES * 4, len(taps) + -len(taps) % 4), np.int32)
     for pose in range(len(offsets)):
         angle = np.pi * (pose // 4) / ANGLES
         cos, sin = np.cos(angle), np.sin(angle)
@@ -115,41 +118,66 @@ def _angle(cosine: float, sine: float) -> int:
 
 
 @kernel
-def sample_batch(grid: Grid, pixels: NDArray[np.int32], samples: NDArray[np.int32]) -> None:
-    """Sample up to `BATCH` pixels. Taps `2p` and `2p + 1` of pixel `i` share `p * BATCH + i`.
+def angles_at(grid: Grid, pixels: NDArray[np.int32]) -> NDArray[np.uint32]:
+    """The grid's turn at each of (N,) flat indices, in steps of pi / ANGLES."""
+    cosines, sines = np.empty(len(pixels), np.float32), np.empty(len(pixels), np.float32)
+    for i in range(len(pixels)):
+        y = np.uint32(pixels[i]) // np.uint32(grid.width)
+        row, column = np.uint64(y >> 1), np.uint64((pixels[i] - y * grid.width) >> 1)
+        cosines[i], sines[i] = grid.orientation[0, row, column], grid.orientation[1, row, column]
+    angles = np.empty(len(pixels), np.uint32)
+    for i in range(len(pixels)):  # A loop of its own, so that it is vectorised.
+        angles[i] = _angle(cosines[i], sines[i])
+    return angles
+
+
+@kernel
+def lines_ahead(
+    grid: Grid, pixels: NDArray[np.int32], room: NDArray[np.int32]
+) -> NDArray[np.int32]:
+    """List, in `room`, the cache lines that come into reach a few rows after (N,) pixels.
+
+    Pixels come in raster order, but too sparsely for the CPU to see that the planes are streamed.
+    """
+    count = min((pixels[-1] - pixels[0]) // _LINE_BYTES + 1, len(room) // len(grid.fronts))
+    for plane, front in enumerate(grid.fronts):
+        for line in range(count):
+            room[np.uint64(plane * count + line)] = front + pixels[0] + line * _LINE_BYTES
+    return room[: count * len(grid.fronts)]
+
+
+@kernel
+def sample_batch(
+    grid: Grid,
+    pixels: NDArray[np.int32],
+    poses: NDArray[np.uint32],
+    samples: NDArray[np.int32],
+    upcoming: NDArray[np.int32],
+) -> None:
+    """Sample up to `BATCH` pixels, and meanwhile fetch `grid.data[upcoming]` into the cache.
+
+    Taps `4q` to `4q + 3` of pixel `i` are the bytes of `samples[q * BATCH + i]`.
 
     The grid is mirrored so that its darker side and end always lie the same way, which spares the
-    forest from learning each pattern four times.
+    forest from learning each pattern four times. `poses` comes with the pixels' angles, and
+    leaves with their mirrorings added.
     """
-    data, orientation, width, probes, offsets, fronts = grid
-    u64 = np.uint64
-    poses = np.empty(BATCH, np.uint32)
-    cosines, sines = np.empty(BATCH, np.float32), np.empty(BATCH, np.float32)
-    for i in range(len(pixels)):
-        at = pixels[i]
-        y = np.uint32(at) // np.uint32(width)
-        row, column = u64(y >> 1), u64((at - y * width) >> 1)
-        cosines[i], sines[i] = orientation[0, row, column], orientation[1, row, column]
-    for i in range(len(pixels)):  # A loop of its own, so that it is vectorised.
-        poses[i] = _angle(cosines[i], sines[i])
+    data, probes, offsets, u64 = grid.data, grid.probes, grid.offsets, np.uint64
     for i in range(len(pixels)):
         at, angle = pixels[i], u64(poses[i])
         side = data[u64(at + probes[angle, 0])] > data[u64(at + probes[angle, 1])]
         end = data[u64(at + probes[angle, 2])] > data[u64(at + probes[angle, 3])]
         poses[i] = angle * u64(4) + u64(side) + u64(2) * u64(end)
-    # Pixels come in raster order, but too sparsely for the CPU to see that the planes are streamed.
-    # Each asks for its share of the cache lines ahead, so that fetching overlaps with work.
-    ahead, span = np.int64(pixels[0]), min(pixels[-1] - pixels[0] + 64, 4 * width)
+    share = -(-len(upcoming) // len(pixels))
     for i in range(len(pixels)):
-        while (ahead - pixels[0]) * len(pixels) < (i + 1) * span:
-            for front in fronts:
-                prefetch(data, front + ahead)
-            ahead += 64
+        for line in range(i * share, min((i + 1) * share, len(upcoming))):
+            prefetch(data, upcoming[u64(line)])
         at, pose = pixels[i], poses[i]
-        for pair in range(offsets.shape[1] // 2):
-            low = data[u64(at + offsets[pose, 2 * pair])]
-            high = data[u64(at + offsets[pose, 2 * pair + 1])]
-            samples[u64(pair * BATCH + i)] = low | high << 16
+        for quad in range(offsets.shape[1] // 4):
+            word = 0
+            for tap in range(4):
+                word |= data[u64(at + offsets[pose, 4 * quad + tap])] << 8 * tap
+            samples[u64(quad * BATCH + i)] = word
 
 
 @kernel
@@ -159,42 +187,36 @@ def project_batch(
     """Turn a batch of samples into features: feature `f` of pixel `i` is at `f * TILE + i`."""
     weights, biases, gains = projections
     for plain in range(PLAIN_FEATURES):
-        out, pairs = features[plain * TILE :], samples[plain // 2 * BATCH :]
-        for i in range(BATCH):
-            out[i] = pairs[i] >> 16 * (plain & 1)
-    sums = np.empty(GROUP * BATCH, np.int32)
+        tap = load(samples, plain // 4 * BATCH, BATCH) >> 8 * (plain & 3)
+        store(features, plain * TILE, convert(tap, np.uint8))
     for k in range(0, len(weights), GROUP):
-        group = weights[k : k + GROUP]
         for at in range(0, BATCH, _LANES):
             a, b = full(biases[k], _LANES), full(biases[k + 1], _LANES)
             c, d = full(biases[k + 2], _LANES), full(biases[k + 3], _LANES)
-            for pair in range(weights.shape[1]):
-                values = load(samples, pair * BATCH + at, _LANES)
-                a = add_pair_products(a, values, group[0, pair])
-                b = add_pair_products(b, values, group[1, pair])
-                c = add_pair_products(c, values, group[2, pair])
-                d = add_pair_products(d, values, group[3, pair])
-            store(sums, at, a)
-            store(sums, at + BATCH, b)
-            store(sums, at + 2 * BATCH, c)
-            store(sums, at + 3 * BATCH, d)
-        for j in range(GROUP):
-            out, total = features[(PLAIN_FEATURES + k + j) * TILE :], sums[j * BATCH :]
-            gain = gains[k + j]
-            for i in range(BATCH):
-                out[i] = squeeze(np.float32(total[i]) * gain)
+            for quad in range(weights.shape[1]):
+                values, row = load(samples, quad * BATCH + at, _LANES), np.uint64(k)
+                a = add_byte_products(a, values, weights[row, quad])
+                b = add_byte_products(b, values, weights[row + np.uint64(1), quad])
+                c = add_byte_products(c, values, weights[row + np.uint64(2), quad])
+                d = add_byte_products(d, values, weights[row + np.uint64(3), quad])
+            out = (PLAIN_FEATURES + k) * TILE + at
+            store(features, out, squeeze(convert(a, np.float32) * gains[k]))
+            store(features, out + TILE, squeeze(convert(b, np.float32) * gains[k + 1]))
+            store(features, out + 2 * TILE, squeeze(convert(c, np.float32) * gains[k + 2]))
+            store(features, out + 3 * TILE, squeeze(convert(d, np.float32) * gains[k + 3]))
 
 
 @kernel
 def sample_matrix(grid: Grid, pixels: NDArray[np.int32]) -> NDArray[np.uint8]:
     """Return the (N, taps) samples that serving takes at (N,) flat indices, for training."""
-    matrix = np.empty((len(pixels), grid.offsets.shape[1]), np.uint8)
-    samples = np.zeros(matrix.shape[1] // 2 * BATCH, np.int32)
+    matrix = np.empty((len(pixels), grid.tap_count), np.uint8)
+    samples = np.zeros(grid.offsets.shape[1] // 4 * BATCH, np.int32)
     for first in range(0, len(pixels), BATCH):
-        sample_batch(grid, pixels[first : first + BATCH], samples)
+        batch = pixels[first : first + BATCH]
+        sample_batch(grid, batch, angles_at(grid, batch), samples, samples[:0])
         for i in range(min(BATCH, len(pixels) - first)):
             for tap in range(matrix.shape[1]):
-                matrix[first + i, tap] = samples[tap // 2 * BATCH + i] >> 16 * (tap & 1)
+                matrix[first + i, tap] = samples[tap // 4 * BATCH + i] >> 8 * (tap & 3)
     return matrix
 
 
@@ -202,13 +224,14 @@ def sample_matrix(grid: Grid, pixels: NDArray[np.int32]) -> NDArray[np.uint8]:
 def project_matrix(projections: Projections, matrix: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Return the (N, features) bytes that serving makes of (N, taps) samples, for training."""
     out = np.empty((len(matrix), PLAIN_FEATURES + len(projections.weights)), np.uint8)
-    samples = np.zeros(matrix.shape[1] // 2 * BATCH, np.int32)
+    samples = np.zeros(projections.weights.shape[1] * BATCH, np.int32)
     features = empty_tile(out.shape[1])
     for first in range(0, len(matrix), BATCH):
         rows = matrix[first : first + BATCH]
+        samples[:] = 0
         for i in range(len(rows)):
-            for pair in range(matrix.shape[1] // 2):
-                samples[pair * BATCH + i] = rows[i, 2 * pair] | rows[i, 2 * pair + 1] << 16
+            for tap in range(matrix.shape[1]):
+                samples[tap // 4 * BATCH + i] |= rows[i, tap] << 8 * (tap & 3)
         project_batch(projections, samples, features)
         for i in range(len(rows)):
             for feature in range(out.shape[1]):

@@ -10,12 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.forest.compiled import inline, kernel
-from funduswatch.forest.lanes import bits_between, load, lowest_bit
+from funduswatch.forest.lanes import bits_between, count_bits, load, store
 from funduswatch.retina.vessels.cascade.channels import Stack
 
 _RUN_PX = 64
 """A row's last run may reach past the field, but not past the margin below it."""
 _EVERY_BIT, _EVERY_OTHER_BIT = 2**64 - 1, 2**64 // 3
+_SET_BITS = (
+    np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, stable=True).astype("i4").ravel()
+)
+"""For each byte, eight places, of which those of its set bits come first."""
 
 
 class Parity(IntEnum):
@@ -57,7 +61,7 @@ def _select(
 ) -> NDArray[np.int32]:
     u64 = np.uint64
     data, width = score_map.ravel(), score_map.shape[1]
-    pixels = np.empty(score_map.size, np.int32)
+    pixels = np.empty(score_map.size + 8, np.int32)
     count = u64(0)
     for y in range(len(score_map)):
         first, after = spans[y, 0], spans[y, 1]
@@ -66,10 +70,12 @@ def _select(
         for x in range(first, after, _RUN_PX):
             bits = bits_between(load(data, y * width + x, _RUN_PX), low, high) & wanted
             bits &= u64(_EVERY_BIT) >> u64(max(x + _RUN_PX - after, 0))
-            while bits:
-                pixels[count] = y * width + x + lowest_bit(bits)
-                count += u64(1)
-                bits &= bits - u64(1)
+            for part in range(0, _RUN_PX, 8):  # Without a branch that the scores decide.
+                byte = bits >> u64(part) & u64(255)
+                store(
+                    pixels, count, load(_SET_BITS, 8 * np.int64(byte), 8) + (y * width + x + part)
+                )
+                count += count_bits(byte)
     return pixels[:count]
 
 
