@@ -124,7 +124,7 @@ class _File:
             start = _HEADER_BYTES[kind] + 2 * count
             unused = page[start : end or None]
             if not zeros.startswith(unused):
-                if any(cell < start + len(unused) for cell in _cells(page)):
+                if min(_cells(page), default=len(page)) < start + len(unused):
                     raise self._damaged()
                 offset = (number - 1) * self._page_bytes + start
                 os.pwrite(self._file, zeros[: len(unused)], offset)
