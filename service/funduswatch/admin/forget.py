@@ -12,6 +12,7 @@ from typing import Self
 from funduswatch.admin.files import Strays, fault_of
 from funduswatch.admin.folders import is_away
 from funduswatch.admin.removal import Remover
+from funduswatch.core.errors import RefusedError
 from funduswatch.core.mounts import answer_within
 from funduswatch.core.settings import Settings
 from funduswatch.delivery.survey import Stray
@@ -41,10 +42,23 @@ class Plan:
     shared_originals: int
     """Originals that stay, because an arrival outside the plan has the same bytes."""
     files_without_patient: int
+    issuers: set[str]
+    """Each issuer that has the patient's id. Empty text stands for no issuer."""
+
+
+class SeveralPatientsError(RefusedError):
+    """The id alone names more than one patient."""
+
+    def __init__(self, issuers: set[str]) -> None:
+        super().__init__("Several patients have this id. Nothing was erased.")
+        self.issuers = issuers
 
 
 def plan_forgetting(settings: Settings, database: Database, wanted: RunFilter) -> Plan:
-    """Find the runs and files of one patient, path or run. Raises if the outbox is away."""
+    """Find the runs and files of one patient, path or run.
+
+    Raises FolderAwayError if the outbox is away, and SeveralPatientsError for want of an issuer.
+    """
     rules = PathRules.from_settings(settings)
     unread_headers.identify_runs(database, rules)
     with database.read() as connection:
@@ -52,26 +66,37 @@ def plan_forgetting(settings: Settings, database: Database, wanted: RunFilter) -
         runs = read_run_files(connection, chosen)
         shared = len(erasure.needed_by_others(connection, chosen))
         without_patient = erasure.count_without_patient(connection)
+        issuers = erasure.issuers_of(connection, wanted.patient) if wanted.patient else set()
     remover = Remover(settings, database)
     remover.check_outbox(runs)
     strays = Strays(settings.outbox, database)
-
-    def is_wanted(stray: Stray) -> bool:
-        stated = stray.document and stray.document.get("patient_id")
-        patient_id = stated or rules.identify(stray.source_path, None).patient_id
-        if wanted.patient is not None:
-            return bool(patient_id == wanted.patient)
-        return stray.source_path == wanted.path
-
+    if wanted.patient is None:
+        unrecorded = [stray for stray in strays.unknown if stray.source_path == wanted.path]
+    else:
+        stated = [(stray, *_patient_of(stray, rules)) for stray in strays.unknown]
+        theirs = [(stray, issuer) for stray, each, issuer in stated if each == wanted.patient]
+        unrecorded = [stray for stray, issuer in theirs if wanted.issuer in (None, issuer)]
+        issuers |= {issuer for _, issuer in theirs}
+    if wanted.issuer is None and len(issuers) > 1:
+        raise SeveralPatientsError(issuers)
     return Plan(
         wanted.patient,
         runs,
         {run_id: strays.of_run[run_id] for run_id in chosen if run_id in strays.of_run},
-        list(filter(is_wanted, strays.unknown)),
+        unrecorded,
         [run for run in runs if remover.is_absent(run) and not strays.moved_result(run.run_id)],
         shared,
         without_patient,
+        issuers,
     )
+
+
+def _patient_of(stray: Stray, rules: PathRules) -> tuple[object, str]:
+    """The id and issuer that a result states, or else those that its source's path gives."""
+    if stray.document and stray.document.get("patient_id"):
+        return stray.document["patient_id"], str(stray.document.get("patient_issuer") or "")
+    identity = rules.identify(stray.source_path, None)
+    return identity.patient_id, identity.patient_issuer or ""
 
 
 def forget(

@@ -1,6 +1,7 @@
 """`funduswatch forget`."""
 
 import re
+import shlex
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
 def forget(
     patient: Annotated[
         str | None, typer.Option(metavar="ID", help="Every file with exactly this patient id.")
+    ] = None,
+    issuer: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Whose id it is, if several have it. '' for no issuer."),
     ] = None,
     file: Annotated[
         str | None,
@@ -52,19 +57,26 @@ def forget(
         raise typer.BadParameter("give one of --patient, --file, --run and --expired")
     if (ticket is not None or confirm_gone) if expired else trust_clock:
         raise typer.BadParameter("--trust-clock is for --expired, and the others for a request")
+    if issuer is not None and patient is None:
+        raise typer.BadParameter("--issuer goes with --patient")
     settings = settings_from(config, root)
     if expired:
         _expire(settings, yes, trust_clock)
         return
     if file is not None:
         wanted = source_filter(file, settings.incoming)
+    elif run is not None:
+        wanted = RunFilter(run_ids=(run,))
     else:
-        wanted = RunFilter(patient=patient) if run is None else RunFilter(run_ids=(run,))
+        wanted = RunFilter(patient=patient, issuer=issuer)
     with open_database(settings.state) as database:
-        plan = erasing.plan_forgetting(settings, database, wanted)
+        try:
+            plan = erasing.plan_forgetting(settings, database, wanted)
+        except erasing.SeveralPatientsError as error:
+            raise RefusedError(f"{error} Add one of these:\n{_choices(error.issuers)}") from None
         if ticket is not None:
             _check_ticket(ticket, plan)
-        _show(plan, by_patient=patient is not None)
+        _show(plan, issuer)
         if (plan.runs or plan.unrecorded) and not yes:
             typer.confirm("Erase these for good?", abort=True)
         # Even with nothing to erase: an earlier run may have stopped short of its last step.
@@ -97,7 +109,14 @@ def _check_ticket(ticket: str, plan: "Plan") -> None:
             )
 
 
-def _show(plan: "Plan", by_patient: bool) -> None:
+def _choices(issuers: set[str]) -> str:
+    return "\n".join(
+        printable(f"  --issuer {shlex.quote(issuer)}{'' if issuer else '  (no issuer)'}")
+        for issuer in sorted(issuers)
+    )
+
+
+def _show(plan: "Plan", issuer: str | None) -> None:
     not_found = {run.run_id for run in plan.not_found}
     rows: list[tuple[object, ...]] = []
     for run in plan.runs:
@@ -116,7 +135,11 @@ def _show(plan: "Plan", by_patient: bool) -> None:
         )
     if plan.shared_originals:
         typer.echo(f"Kept for other arrivals: {counted(plan.shared_originals, 'original')}.")
-    hint = " Look for this patient's with `funduswatch audit --name`." if by_patient else ""
+    if issuer is None and any(plan.issuers):
+        typer.echo(printable(f"The id's issuer: {min(plan.issuers)}"))
+    elif issuer is not None and (others := plan.issuers - {issuer}):
+        typer.echo(f"Other patients with this id stay:\n{_choices(others)}")
+    hint = " Look for this patient's with `funduswatch audit --name`." if plan.patient_id else ""
     count = plan.files_without_patient
     typer.echo(f"Files with no known patient: {count:,}.{hint if count else ''}")
 

@@ -16,7 +16,7 @@ from sqlalchemy import Connection, bindparam, delete, select
 from funduswatch.core.clock import to_timestamp
 from funduswatch.core.errors import StoreUnavailableError
 from funduswatch.pipeline.naming import Identity
-from funduswatch.store import transitions
+from funduswatch.store import photographs, transitions
 from funduswatch.store.database import BUSY_SECONDS, Database
 from funduswatch.store.history import Jump, gained_since, record_event
 from funduswatch.store.schema import Erasure, forgotten_hashes, metadata
@@ -68,9 +68,15 @@ def with_relatives(connection: Connection, run_ids: Iterable[int]) -> list[int]:
     return list(connection.exec_driver_sql(query, _ids(run_ids)).scalars())
 
 
+def issuers_of(connection: Connection, patient_id: str) -> set[str]:
+    """Each issuer under which the records have this id. Empty text stands for no issuer."""
+    query = "SELECT coalesce(patient_issuer, '') FROM identifiers WHERE patient_id = ?"
+    return set(connection.exec_driver_sql(query, (patient_id,)).scalars())
+
+
 def count_without_patient(connection: Connection) -> int:
     query = """
-        SELECT count(*) FROM identifiers n INDEXED BY names_listing
+        SELECT count(*) FROM identifiers n INDEXED BY names_without_patient
         CROSS JOIN runs r ON r.id = n.run_id
         WHERE n.patient_id IS NULL AND r.id = r.arrival_id AND r.status != 'superseded'
     """
@@ -115,7 +121,18 @@ def expired(
 
 def forget_runs(connection: Connection, run_ids: Sequence[int], actor: str, why: str) -> None:
     """Erase each column that the schema says is erasable. Call `scrub` after the commit."""
-    for table in metadata.tables.values() if run_ids else ():
+    if not run_ids:
+        return
+    ask = connection.exec_driver_sql
+    # A photograph's rows go by its first run, which retention may have forgotten before these.
+    query = f"""
+        SELECT id FROM runs NOT INDEXED
+        WHERE id IN (SELECT arrival_id FROM runs WHERE id {_AMONG}) AND status = 'forgotten'
+    """
+    keys = [*run_ids, *ask(query, _ids(run_ids)).scalars()]
+    photographs.drop_comparisons(connection, keys)
+    ask(f"DELETE FROM comparison_queue WHERE run_id {_AMONG}", _ids(keys))
+    for table in metadata.tables.values():
         erased = [column.name for column in table.c if column.info["erasure"] is not Erasure.KEEP]
         if not erased:
             continue
@@ -123,10 +140,18 @@ def forget_runs(connection: Connection, run_ids: Sequence[int], actor: str, why:
         cleared = ", ".join(f"{name} = NULL" for name in erased)
         is_whole = len(erased) == len(table.c) - 1
         change = f"DELETE FROM {table.name}" if is_whole else f"UPDATE {table.name} SET {cleared}"
-        connection.exec_driver_sql(f"{change} {rows}", _ids(run_ids))
-        write_value(connection, _SCRUB_DUE, True)
+        ask(f"{change} {rows}", _ids(keys))
+    require_scrub(connection)
     for run_id in run_ids:
         transitions.forget(connection, run_id, actor, why)
+    query = f"SELECT DISTINCT source_sha256 FROM runs WHERE id {_AMONG}"
+    for sha256 in ask(query, _ids(run_ids)).scalars().all():
+        photographs.check_copies(connection, sha256)
+
+
+def require_scrub(connection: Connection) -> None:
+    """Note that names have been deleted, so that the next `scrub` does its work."""
+    write_value(connection, _SCRUB_DUE, True)
 
 
 def mark_results_gone(connection: Connection, run_ids: Sequence[int]) -> None:
@@ -149,7 +174,7 @@ def expire(connection: Connection, part: Part, run_ids: Sequence[int], actor: st
 
 
 def scrub(database: Database) -> None:
-    """Leave no trace of deleted names on the disk. Does nothing unless `forget_runs` made it due.
+    """Leave no trace of deleted names on the disk. Does nothing unless that is required.
 
     `secure_delete` has zeroed the rows. Left are their stale copies in other pages, the
     write-ahead log, and the copies of the database from before a migration.
