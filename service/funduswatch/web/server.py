@@ -39,8 +39,8 @@ def create_app(
     app.jinja_env.globals.update(words=formatting, has_token=settings.review_needs_token)
     guard(app, settings)
     app.register_blueprint(pages(database, now))
-    app.register_blueprint(photograph(settings, database, now))
-    app.register_blueprint(patient(settings, database, now))
+    app.register_blueprint(photograph(database, now))
+    app.register_blueprint(patient(database))
     app.register_blueprint(pictures(settings, database))
     app.register_error_handler(Exception, _explain)
     for template in app.jinja_env.list_templates():
