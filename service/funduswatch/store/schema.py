@@ -195,6 +195,7 @@ vessel_maps = Table(
     column("data", LargeBinary, CLEAR),
 )
 
+# A pair is stored once, with the lower id first. `store/comparisons.py` describes the detail.
 comparisons = Table(
     "comparisons",
     metadata,
@@ -204,7 +205,13 @@ comparisons = Table(
     column("detail", _Json, CLEAR),
 )
 
-comparison_queue = Table("comparison_queue", metadata, _run_id())
+comparison_queue = Table(
+    "comparison_queue",
+    metadata,
+    _run_id(),
+    # Whether somebody may be waiting for it, as after a capture or a correction.
+    column("is_urgent", Boolean, CLEAR),
+)
 
 # Staff who may sign off. One who has been removed has no password.
 users = Table(
