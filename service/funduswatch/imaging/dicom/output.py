@@ -134,7 +134,7 @@ def derive_objects(
         objects = {
             "segmentation.dcm": _segmentation(source, facts, derivation, segments),
             "overlay.dcm": _secondary_capture(source, derivation, overlay_jpeg),
-            "report.dcm": _report(source, facts, derivation, measurements, flags),
+            "report.dcm": _report_without_content(source, derivation),
         }
         _describe_pixels(header, facts, objects["segmentation.dcm"], objects["overlay.dcm"])
         orientation = values(header, "PatientOrientation")
@@ -147,7 +147,11 @@ def derive_objects(
         objects["overlay.dcm"].Laterality = facts.eye
         if facts.eye:
             objects["segmentation.dcm"].ImageLaterality = facts.eye
-        return {name: _finish(derived, header, facts) for name, derived in objects.items()}
+        files = {name: _finish(derived, header, facts) for name, derived in objects.items()}
+    algorithm = f"funduswatch {derivation.model_name}", derivation.model_version
+    uids = _uid("device"), derivation.uid("tracking")
+    files["report.dcm"] += report.encode_content(facts, measurements, flags, algorithm, *uids)
+    return files
 
 
 def _on_stored_grid(pixels: NDArray[Any], size: tuple[int, int]) -> NDArray[np.uint8]:
@@ -253,33 +257,21 @@ def _secondary_capture(source: Dataset, derivation: Derivation, jpeg: bytes) -> 
     return capture
 
 
-def _report(
-    source: Dataset,
-    facts: DicomMetadata,
-    derivation: Derivation,
-    measurements: Mapping[str, float | None],
-    flags: Sequence[tuple[str, str]],
-) -> Dataset:
-    content = report.measurement_report(
-        facts,
-        measurements,
-        flags,
-        hd.sr.AlgorithmIdentification(
-            f"funduswatch {derivation.model_name}", derivation.model_version
-        ),
-        device_uid=_uid("device"),
-        tracking_uid=derivation.uid("tracking"),
-    )
+def _report_without_content(source: Dataset, derivation: Derivation) -> Dataset:
+    root = hd.sr.ContainerContentItem(report.TITLE, template_id="1500")
+    root.ContentSequence = hd.sr.ContentSequence()
     scheme = hd.coding_schemes.CodingSchemeIdentificationItem(
         OUR_SCHEME, name="funduswatch measurements and flags"
     )
-    return hd.sr.ComprehensiveSR(
+    document = hd.sr.ComprehensiveSR(
         [source],
-        content[0],
+        root,
         is_complete=True,
         coding_schemes=[scheme],
         **_series(derivation, 2, "Retinal vessel measurements"),
     )
+    del document.ContentSequence
+    return document
 
 
 def _finish(derived: Dataset, header: Dataset, facts: DicomMetadata) -> bytes:
