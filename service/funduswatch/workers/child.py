@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -42,7 +43,15 @@ class Display:
     """Turn the file whose bytes follow into a JPEG."""
 
 
-Request = Load | Analyse | Display
+@dataclass(frozen=True)
+class Call:
+    """Call a module's function that needs no model."""
+
+    function: Callable[..., object]
+    arguments: tuple[object, ...]
+
+
+Request = Load | Analyse | Display | Call
 
 
 def work(pipe: Connection, parent_pid: int, memory_mb: int) -> None:
@@ -77,6 +86,8 @@ def use_one_thread() -> None:
 
 
 def _answer(request: Request, data: bytes, models: "dict[str, ModelSet]") -> object:
+    if isinstance(request, Call):
+        return request.function(*request.arguments)
     if isinstance(request, Display):
         from funduswatch.pipeline.display import display_jpeg
 

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -48,6 +49,12 @@ class WorkerProcess:
             self._start()
         outcome: bytes | Refusal = self._ask(child.Display(), data, seconds)
         return outcome
+
+    def call(self, function: Callable[..., object], *arguments: object, seconds: float) -> Any:
+        """Run a module's function. Raises `JobFailedError` or `WorkersUnavailableError`."""
+        if self._process is None or self._pipe.poll():
+            self._start()
+        return self._ask(child.Call(function, arguments), b"", seconds)
 
     def load(self, models: ModelSet) -> None:
         """Start the process if need be, and have it ready for these models."""
