@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from funduswatch.forest.compiled import kernel
+from funduswatch.forest.lanes import bits_between, count_bits, load, prefetch
 
 # Cyan differs from a retina in lightness and on the blue-yellow axis as well as the red-green
 # one, so it stands out under each kind of colour blindness.
@@ -24,6 +25,7 @@ _CAPTION_COLOUR = (48, 48, 48)
 _WARNING_COLOUR = (255, 214, 0)
 _LINES_PER_SIDE = 48
 _MIN_TEXT_PX = 11
+_RUN_PX = 64
 
 
 def draw_overlay(
@@ -52,9 +54,14 @@ def draw_overlay(
 
 
 def draw_vessels(canvas: NDArray[np.uint8], vessels: NDArray[np.bool_] | NDArray[np.uint8]) -> None:
-    """Tint (H, W, 3) in place by an (H, W) mask, or by classes: 1 artery, 2 vein, 3 crossing."""
+    """Tint a C-contiguous (H, W, 3) in place.
+
+    `vessels` is an (H, W) mask, or classes: 1 artery, 2 vein, 3 crossing.
+    """
     colours = [VESSEL_COLOUR] if vessels.dtype == np.bool_ else list(_LEGEND.values())
-    _tint(canvas, vessels.view(np.uint8), np.array(colours, np.uint8))
+    added = np.array(colours)[..., None] * _OPACITY_PERCENT
+    tinted = (np.arange(256) * (100 - _OPACITY_PERCENT) + added) // 100
+    _tint(canvas, np.ascontiguousarray(vessels).view(np.uint8), tinted.astype(np.uint8))
 
 
 def draw_landmarks(
@@ -79,15 +86,26 @@ def draw_landmarks(
 
 
 @kernel
-def _tint(canvas: NDArray[np.uint8], mask: NDArray[np.uint8], colours: NDArray[np.uint8]) -> None:
-    for row in range(mask.shape[0]):
-        for column in range(mask.shape[1]):
-            if mask[row, column]:
-                kind = min(mask[row, column], len(colours)) - 1
-                for channel in range(3):
-                    retina = canvas[row, column, channel] * (100 - _OPACITY_PERCENT)
-                    vessel = colours[kind, channel] * _OPACITY_PERCENT
-                    canvas[row, column, channel] = (retina + vessel) // 100
+def _tint(canvas: NDArray[np.uint8], mask: NDArray[np.uint8], tinted: NDArray[np.uint8]) -> None:
+    """`tinted` is (classes, 3, 256): what each level of each colour becomes."""
+    u64, width = np.uint64, mask.shape[1]
+    classes, pixels = mask.ravel(), canvas.reshape(-1)
+    for first in range(0, len(classes), _RUN_PX):
+        count = min(_RUN_PX, len(classes) - first)
+        marked = u64(2**64 - 1) >> u64(_RUN_PX - count)
+        if count == _RUN_PX:
+            marked = bits_between(load(classes, first, _RUN_PX), 1, 255)
+        if marked:  # The vessel is likely to go on below.
+            for line in range(3):
+                prefetch(pixels, 3 * (first + 2 * width) + 64 * line)
+        while marked:
+            at = u64(first) + count_bits(~marked & marked - u64(1))
+            marked &= marked - u64(1)
+            if classes[at]:
+                table = u64(min(classes[at], len(tinted)) - 1)
+                for colour in range(3):
+                    byte = u64(3) * at + u64(colour)
+                    pixels[byte] = tinted[table, colour, pixels[byte]]
 
 
 @lru_cache(maxsize=8)
@@ -101,6 +119,7 @@ def _legend(text_px: int) -> NDArray[np.uint8]:
     return np.vstack([np.pad(x, ((0, 0), (0, width - x.shape[1]), (0, 0)), "edge") for x in labels])
 
 
+@lru_cache(maxsize=32)
 def _label(
     text: str, text_px: int, ink: tuple[int, int, int], paper: tuple[int, int, int]
 ) -> NDArray[np.uint8]:

@@ -37,6 +37,9 @@ from funduswatch.retina.landmarks.values import Landmarks
 from funduswatch.retina.tasks import ARTERY_VEIN, LANDMARKS, TASKS, VESSELS, task_of
 from funduswatch.retina.vessels.task import graph_of
 
+_FINE_FIELD_PX = 2000
+"""Above this diameter even thin vessels are wide enough to stay clear in a coarser JPEG."""
+
 
 @dataclass(frozen=True, eq=False)
 class Findings:
@@ -167,7 +170,9 @@ class Pipeline:
             found = self.predictions.get(ARTERY_VEIN)
             vessels = found.classes if found else self.predictions[VESSELS].mask
             draw_overlay(canvas, vessels, caption, warnings, *self.landmarks.drawing)
-            return files | {"overlay.jpg": encode_jpeg(canvas)}
+            is_fine = self.field.diameter_px > _FINE_FIELD_PX and not self.picture.dicom
+            jpeg = encode_jpeg(canvas, quality=82, chroma="420") if is_fine else encode_jpeg(canvas)
+            return files | {"overlay.jpg": jpeg}
 
     def render_dicom(self, overlay_jpeg: bytes, origin: str) -> tuple[dict[str, bytes], list[str]]:
         """For a DICOM source: the derived objects by file name, or a note on why there are none.

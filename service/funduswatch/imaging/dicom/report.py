@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from pydicom.datadict import dictionary_VR
-from pydicom.tag import Tag
 from pydicom.sr.coding import Code
+from pydicom.tag import Tag
 from pydicom.valuerep import format_number_as_ds
 
 from funduswatch.imaging.dicom.metadata import DicomMetadata
