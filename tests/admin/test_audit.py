@@ -88,6 +88,7 @@ def reprocessed(tmp_path):
         (["--status", "skipped"], [3]),
         (["4"], [4]),
         (["--patient", "7", "--issuer", "North"], [5]),
+        (["--patient", "7", "--issuer", ""], [2]),
         (["--taken-since", "2015-03-02", "--taken-until", "2015-03-02"], [5]),
     ],
 )

@@ -122,6 +122,24 @@ def test_filters_combine_and_agree_with_the_rows_after_back(page):
     expect(field(page, "Patient or file name")).to_have_value("")
 
 
+def test_a_page_that_the_browser_kept_whole_forgets_what_was_typed_next(page):
+    page.goto("/search?eye=R")
+    field(page, "Eye").select_option("L")
+    # This Chromium keeps no page that forbids caching, but other browsers do.
+    page.evaluate("dispatchEvent(new PageTransitionEvent('pageshow', {persisted: true}))")
+    expect(field(page, "Eye")).to_have_value("R")
+
+
+def test_older_stays_in_the_list_and_the_way_back_leads_to_that_card(page):
+    page.goto("/search?search=smith")
+    page.locator(".card .open").first.click()
+    expect(page.get_by_role("link", name="1 of 2")).to_be_visible()
+    page.get_by_role("link", name="Older").click()
+    page.get_by_role("link", name="2 of 2").click()
+    expect(page.locator(".card")).to_have_count(2)
+    expect(page.locator(".card .open").last).to_be_focused()
+
+
 def test_a_search_from_one_patients_list_finds_another(page):
     page.goto("/search?patient=P100&issuer=North")
     search(page, "Jane")

@@ -32,8 +32,8 @@ def parse_filter(typed: Mapping[str, str], now: datetime | None = None) -> RunFi
     now = now or datetime.now().astimezone()
     values: dict[str, Any] = {}
     for key, text in typed.items():
-        # An empty shell variable must not widen a question to everybody.
-        if not text.strip():
+        # An empty shell variable must not widen a question to everybody. No issuer narrows it.
+        if not text.strip() and key != "issuer":
             raise FilterError(f"The {key} filter is empty.")
         if len(text) > MAX_TEXT_CHARACTERS or (key == "search" and _is_long_search(text)):
             raise FilterError(f"The {key} filter is too long.")

@@ -17,7 +17,7 @@ _OPTIONS = {
     "taken_until": ("DAY", "Taken on or before this day. Leaves out unknown dates."),
     "status": ("STATUS", "Such as done, or rejected,failed."),
     "patient": ("ID", "The patient's whole id."),
-    "issuer": ("NAME", "Who gave the patient that id: the whole name."),
+    "issuer": ("NAME", "Who gave the patient that id: the whole name, or '' for none."),
     "eye": ("L|R", "The eye."),
     "camera": ("TEXT", "Part of the camera's name."),
     "model": ("MODEL", "The model that made the result: a name, or name@version."),

@@ -9,6 +9,7 @@ from flask import url_for
 from sqlalchemy import Connection
 
 from funduswatch.store.filters import RunFilter, matching_ids
+from funduswatch.store.patients import read_photographs
 from funduswatch.store.records import ViewRow, find_runs
 from funduswatch.web.listing import FIELDS, PAGE_RUNS, Listing
 
@@ -39,7 +40,7 @@ def position(
         return Position("To review", url_for("sign_off.awaiting"), "", None, None)
     (run,) = find_runs(connection, RunFilter(run_ids=(run_id,)))
     if args.get("list") not in FIELDS and args.get("patient"):
-        return _among_visits(connection, run, args["patient"], args.get("issuer", ""))
+        return _among_visits(connection, run, args["patient"], args.get("issuer") or None)
     listing = Listing.named_by("today" if args.get("list") == "today" else "search", args)
     return _in_listing(connection, run, listing, listing.wanted(now))
 
@@ -65,16 +66,16 @@ def _in_listing(
     return Position(listing.name.capitalize(), back, label, url(newer), url(older))
 
 
-def _among_visits(connection: Connection, run: ViewRow, patient: str, issuer: str) -> Position:
-    wanted = RunFilter(patient=patient, issuer=issuer, photographs=True)
-    rows = list(find_runs(connection, wanted))
-    rows.sort(key=lambda row: row["taken_at"] or "", reverse=True)
-    back = url_for("patient.page", id=patient, issuer=issuer or None)
+def _among_visits(
+    connection: Connection, run: ViewRow, patient: str, issuer: str | None
+) -> Position:
+    rows = read_photographs(connection, patient, issuer)
+    back = url_for("patient.page", id=patient, issuer=issuer)
     arrivals = [row["arrival_id"] for row in rows]
     if run["arrival_id"] not in arrivals:
         return Position("Patient", back, "", None, None)
     place = arrivals.index(run["arrival_id"])
-    query = {"patient": patient, "issuer": issuer or None}
+    query = {"patient": patient, "issuer": issuer}
     newer, older = (
         _run_url(rows[other], query) if 0 <= other < len(rows) else None
         for other in (place - 1, place + 1)
