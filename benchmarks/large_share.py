@@ -24,7 +24,7 @@ from benchmarks.bench_site import (
 )
 from funduswatch.core.clock import utc_now
 from funduswatch.ingest.share import stamp_of
-from funduswatch.pipeline.naming import Identity
+from funduswatch.pipeline.identity import Identity
 from funduswatch.store.database import Database
 from funduswatch.store.schema import Priority, Status
 from funduswatch.store.seen_files import SeenFiles

@@ -28,9 +28,7 @@ TABLES = """
         event_id INTEGER NOT NULL PRIMARY KEY REFERENCES events (id),
         run_id INTEGER NOT NULL REFERENCES runs (id), earlier JSON NOT NULL, reason TEXT NOT NULL
     );
-    CREATE TABLE outdated_results (
-        run_id INTEGER NOT NULL PRIMARY KEY REFERENCES runs (id), is_misnamed BOOLEAN NOT NULL
-    );
+    CREATE TABLE outdated_results (run_id INTEGER NOT NULL PRIMARY KEY REFERENCES runs (id));
     -- The padding moves a map onto overflow pages, which SQLite never copies and zeroes when freed.
     CREATE TABLE vessel_maps (
         run_id INTEGER NOT NULL PRIMARY KEY REFERENCES runs (id),

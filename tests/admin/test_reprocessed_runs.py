@@ -54,6 +54,7 @@ def test_staff_see_them_only_in_a_search_and_marked_as_a_trial(clinic):
         arrived = datetime.fromisoformat(trial["received_at"]).astimezone()
         staff = create_app(clinic.settings, database, lambda: arrived).test_client()
         assert staff.get("/").text.count("Lovelace, Ada") == 1
-        assert "Reprocessed with trial@" in staff.get("/search").text
+        assert "trial@" not in staff.get("/search").text.partition("</form>")[2]
+        assert "Trial, trial@" in staff.get("/search?all_runs=on").text
         assert "was not published" in staff.get(f"/runs/{trial['run_id']}").text
         assert staff.get(f"/runs/{trial['run_id']}/overlay.jpg").status_code == 200

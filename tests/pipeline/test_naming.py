@@ -3,7 +3,8 @@ from pydantic import ValidationError
 
 from funduswatch.core.settings import Settings
 from funduswatch.imaging.dicom.metadata import DicomMetadata
-from funduswatch.pipeline.naming import Identity, PathRules
+from funduswatch.pipeline.identity import Identity
+from funduswatch.pipeline.naming import PathRules
 
 
 @pytest.mark.parametrize(

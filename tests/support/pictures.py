@@ -6,7 +6,7 @@ import io
 import cv2
 import numpy as np
 import skimage.data
-from PIL import Image
+from PIL import ExifTags, Image
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate
 
@@ -75,3 +75,11 @@ def compressed_dicom(pixels, stream, syntax, colour, bits=8, fragments=1):
 
 def dice(one, other):
     return 2 * np.count_nonzero(one & other) / (np.count_nonzero(one) + np.count_nonzero(other))
+
+
+def exif_with(time, model=None):
+    tags = Image.Exif()
+    tags.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = time
+    if model:
+        tags[ExifTags.Base.Model] = model
+    return tags

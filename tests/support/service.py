@@ -270,7 +270,8 @@ class Site:
 
 def _toml(value):
     if isinstance(value, dict):
-        return "{" + ", ".join(f'"{key}" = {item}' for key, item in value.items()) + "}"
+        pairs = (f"{json.dumps(key)} = {_toml(item)}" for key, item in value.items())
+        return "{" + ", ".join(pairs) + "}"
     return json.dumps(value, default=str)
 
 

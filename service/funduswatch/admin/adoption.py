@@ -6,11 +6,13 @@ from functools import partial
 
 from funduswatch.admin.files import Strays, read_recorded
 from funduswatch.admin.folders import is_away
+from funduswatch.core.errors import RefusedError
 from funduswatch.core.mounts import answer_within
 from funduswatch.core.settings import Settings
 from funduswatch.ingest.share import name_on_disk
-from funduswatch.pipeline.document import RESULT_FILE, Document, Output, hash_document
-from funduswatch.store import adopted_runs, originals
+from funduswatch.pipeline.document import RESULT_FILE, Document, Output, hash_document, identity_of
+from funduswatch.pipeline.identity import SOURCE_OF, parse_changes
+from funduswatch.store import adopted_runs, corrections, originals
 from funduswatch.store.database import Database
 from funduswatch.store.history import operator
 from funduswatch.store.layout import Layout
@@ -30,7 +32,12 @@ def adopt_newer_results(settings: Settings, records: Database, state: Layout) ->
         backup_at, last_id = adopted_runs.end_of_records(connection)
     outbox = settings.outbox
     is_there = None if is_away(outbox) else answer_within(settings.stall_seconds, outbox.is_dir)
-    found = Strays(settings.outbox, records, unfinished_too=True).unknown if is_there else []
+    strays = Strays(settings.outbox, records, unfinished_too=True) if is_there else None
+    found = strays.unknown if strays else []
+    for run_id in strays.of_run if strays else ():
+        if strays and (moved := strays.moved_result(run_id)) and moved.document:
+            with suppress(RefusedError, LookupError, TypeError, ValueError):
+                _adopt_correction(records, run_id, moved.document)
     adopted = 0
     for stray in sorted(found, key=lambda stray: stray.run_id or 0):
         # A result that is malformed, or not whole, stays unknown, and `verify` reports it.
@@ -56,6 +63,20 @@ def _adopt(
         is_kept = _recover_original(settings, state, source["path"], source["sha256"])
         adopted_runs.adopt(connection, document, outputs, path, is_kept, operator())
     return True
+
+
+def _adopt_correction(records: Database, run_id: int, document: Document) -> None:
+    """A correction moves its result, which so outlives a database that is lost."""
+    stated = identity_of(document).corrections
+    if not stated:
+        return
+    changes = parse_changes(*(stated[key] or "" if key in stated else None for key in SOURCE_OF))
+    why = "Taken over from the result in the outbox, after a restore."
+    with records.write() as connection:
+        # If it is outdated, the records have the later correction.
+        if run_id not in corrections.outdated_ids(connection):
+            arrival_id = corrections.arrival_of(connection, run_id)
+            corrections.correct(connection, arrival_id, changes, operator(), why)
 
 
 def _recover_original(settings: Settings, state: Layout, path: str, sha256: str) -> bool:

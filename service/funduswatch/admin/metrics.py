@@ -51,6 +51,9 @@ def _metrics(status: StatusReport | None, now: datetime) -> Iterator[_Metric]:
     yield "disk_days_left", "Days until the disk is full.", ("folder", days)
     times = {k: datetime.fromisoformat(at).timestamp() for k, at in status.last_good.items() if at}
     yield "last_good_timestamp_seconds", "The last good backup and verification.", ("task", times)
+    arrivals = status.last_arrivals.items()
+    times = {camera: datetime.fromisoformat(at).timestamp() for camera, at in arrivals if at}
+    yield "last_arrival_timestamp_seconds", "Each camera's latest file.", ("camera", times)
     yield (
         "model_info",
         "Each active model.",

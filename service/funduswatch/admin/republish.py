@@ -14,22 +14,21 @@ from funduswatch.core.errors import ModelError
 from funduswatch.core.reasons import Reason
 from funduswatch.core.settings import Settings
 from funduswatch.delivery.destination import REPUBLISHED, PathRefusedError
-from funduswatch.delivery.naming import outbox_paths
+from funduswatch.delivery.naming import result_paths
 from funduswatch.delivery.publisher import destinations
 from funduswatch.pipeline.document import (
     RESULT_FILE,
     Document,
     complete_folder,
-    hash_document,
     model_hashes,
-    with_side,
+    reconciled,
 )
 from funduswatch.pipeline.metadata import Options, Refusal, Result
 from funduswatch.store import erasure, registry, results, transitions
+from funduswatch.store.corrections import is_as_recorded
 from funduswatch.store.database import Database
 from funduswatch.store.filters import RunFilter
 from funduswatch.store.history import operator, record_event
-from funduswatch.store.integrity import differences_from_history
 from funduswatch.store.known_folders import KnownFolder
 from funduswatch.store.layout import Layout, maintenance, unpublished_path
 from funduswatch.store.originals import read_verified
@@ -92,8 +91,7 @@ class Republisher:
             if recorded is None:
                 return None
             # A new result.json would make an altered record look sound.
-            is_as_hashed = hash_document(recorded) == run.outputs.get(RESULT_FILE)
-            if not is_as_hashed or differences_from_history(connection, run.run_id):
+            if not is_as_recorded(connection, run.run_id):
                 return Outcome.RECORD_ALTERED
         if not run.original_kept:
             with self._database.write() as connection:
@@ -122,7 +120,8 @@ class Republisher:
                 return None
         if any(fault_of(folder / n, run.outputs.get(n, "")) for n in destination.names_in(path)):
             return Outcome.IN_THE_WAY
-        again = with_side(recorded | result.metadata.model_dump(mode="json"))
+        metadata = result.metadata.model_dump(mode="json") | {"camera": recorded["camera"]}
+        again = reconciled(recorded | metadata)
         is_same = _findings(recorded, recorded) == _findings(again, recorded)
         with self._database.write() as connection:
             if is_same:
@@ -144,7 +143,8 @@ class Republisher:
         """Record that a result was rebuilt, and return its files."""
         document = recorded
         if is_changed := metadata["outputs"] != recorded["outputs"]:
-            document = recorded | {key: metadata[key] for key in ("software", "outputs")}
+            new = {key: metadata[key] for key in ("software", "outputs")}
+            document = reconciled(recorded | new)
         files, outputs = complete_folder(result.files, document)
         if is_changed:
             results.replace_outputs(connection, document, outputs)
@@ -159,11 +159,15 @@ class Republisher:
         old_id, is_public = run.run_id, not run.has_private_result
         model_id = transitions.read_run(connection, old_id).model_id
         new_id = transitions.queue_again(connection, old_id, model_id, model_id, is_public)
-        document = document | {"run_id": new_id, "finished_at": utc_now(), "attempts": []}
+        # In the order in which the records give the keys back, with the attempts last.
+        dated = results.read_document(connection, old_id, with_date=True) or {}
+        document = dated | document | {"run_id": new_id, "finished_at": utc_now()}
+        del document["attempts"]
+        document["attempts"] = []
         files, outputs = complete_folder(result.files, document)
-        paths = outbox_paths(str(run.source_path), document["received_at"], new_id)
-        folder = next(paths) if is_public else None
-        transitions.adopt(connection, results.NewResult(document, outputs), folder, operator())
+        folder = next(result_paths(document)) if is_public else None
+        new = results.NewResult(document, outputs, vessel_map=result.vessel_map)
+        transitions.adopt(connection, new, folder, operator())
         erasure.mark_results_gone(connection, [old_id])
         detail = f"as run {new_id}"
         record_event(connection, "republished", actor=operator(), run_id=old_id, detail=detail)

@@ -11,12 +11,12 @@ from funduswatch.core.errors import RefusedError
 from funduswatch.core.spreadsheet import as_text
 from funduswatch.measures.catalogue import KEYS
 from funduswatch.pipeline.document import readable
+from funduswatch.pipeline.identity import SOURCE_OF, Identity
 from funduswatch.pipeline.metadata import Refusal
-from funduswatch.pipeline.naming import Identity
 
 TABLE_FILE = "results.csv"
 _ABOUT = ("file_name", "source_path", "status", "reason", "result_dir", "patient_id", "eye")
-COLUMNS = (*_ABOUT, "flags", "model", *KEYS)
+COLUMNS = (*_ABOUT, "taken_at", "patient_issuer", "flags", "model", *KEYS)
 
 FileRow = dict[str, Any]
 """A value for each of `COLUMNS`, None where there is none."""
@@ -59,5 +59,5 @@ def write_table(folder: Path, rows: Iterable[FileRow]) -> None:
 
 def _row(path: str, identity: Identity) -> FileRow:
     names = {"file_name": readable(PurePath(path).name), "source_path": readable(path)}
-    about = {"patient_id": readable(identity.patient_id), "eye": identity.eye}
+    about = {key: readable(getattr(identity, key)) for key in SOURCE_OF}
     return dict.fromkeys(COLUMNS) | names | about

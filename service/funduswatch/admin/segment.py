@@ -5,10 +5,11 @@ import json
 import time
 import uuid
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -37,8 +38,8 @@ from funduswatch.pipeline.document import (
     identity_of,
     model_hashes,
     readable,
+    reconciled,
     result_document,
-    with_side,
 )
 from funduswatch.pipeline.metadata import Options, Refusal, Result
 from funduswatch.pipeline.naming import PathRules
@@ -61,12 +62,12 @@ class Written:
 class ResultFolders:
     """The results below `--out`. A folder appears whole and is never replaced."""
 
-    def __init__(self, out: Path, models: ModelSet, options: Options) -> None:
-        wanted = {model.sha256 for model in models}, options.to_dict(), __version__
+    def __init__(self, out: Path, models: ModelSet) -> None:
+        wanted = {model.sha256 for model in models}, __version__
         out.mkdir(parents=True, exist_ok=True)
         self._out = Destination(out, f".partial-{uuid.uuid4().hex}", staging=".")
         self._untried: dict[PurePosixPath, Iterator[str]] = {}
-        self._reusable: dict[tuple[str, str], Written] = {}
+        self._reusable: dict[tuple[str, str, str], Written] = {}
         self.subfolders: set[str] = set()
         """Paths that hold other results, and so cannot be one."""
         self.rows: dict[str, FileRow] = {}
@@ -79,12 +80,13 @@ class ResultFolders:
                     written, source = self._written(file.parent, document), document["source"]
                     self.rows[source["path"]] = written.row
                     build = document["software"]["funduswatch"]
-                    if (set(model_hashes(document)), document["settings"], build) == wanted:
-                        self._reusable[source["path"], source["sha256"]] = written
+                    if (set(model_hashes(document)), build) == wanted:
+                        settings = json.dumps(document["settings"])
+                        self._reusable[source["path"], source["sha256"], settings] = written
 
-    def earlier(self, source: Path, sha256: str) -> Written | None:
+    def earlier(self, source: Path, sha256: str, options: Options) -> Written | None:
         """This file's result from an earlier run, by the same build, models and settings."""
-        found = self._reusable.get((readable(str(source)), sha256))
+        found = self._reusable.get((readable(str(source)), sha256, json.dumps(options.to_dict())))
         return found and replace(found, is_from_earlier_run=True)
 
     def publish(self, source: InputFile, files: Mapping[str, bytes], document: Document) -> Written:
@@ -106,9 +108,10 @@ class ResultFolders:
 
 @dataclass(frozen=True, repr=False)
 class _Running:
-    data: bytes
+    size_bytes: int
     sha256: str
     received_at: str
+    submit: Callable[[], Future[Result | Refusal]]
     future: Future[Result | Refusal]
 
 
@@ -119,11 +122,10 @@ class Batch:
         self._workers = workers
         self._models = models
         self._settings = settings
-        self._options = Options.from_settings(settings)
         self._rules = PathRules.from_settings(settings)
         check_table(out)
         self._out = out
-        self._folders = ResultFolders(out, models, self._options)
+        self._folders = ResultFolders(out, models)
 
     def run(self, sources: Sequence[InputFile]) -> Generator[tuple[InputFile, Written | Refusal]]:
         """Yield each file with its outcome, in order, so equal stems are numbered repeatably.
@@ -149,7 +151,7 @@ class Batch:
     def _row(self, source: InputFile, outcome: Written | Refusal) -> FileRow:
         if isinstance(outcome, Written):
             return outcome.row
-        identity = self._rules.identify(source.relative, outcome.dicom)
+        identity = self._rules.identify(source.relative, outcome.dicom, outcome.exif_time)
         return refusal_row(str(source.path), identity, outcome)
 
     def _start(self, source: InputFile) -> _Running | Written | Refusal:
@@ -165,12 +167,11 @@ class Batch:
         except ImageRefusedError as error:
             return Refusal.from_error(error)
         sha256 = hashlib.sha256(data).hexdigest()
-        if written := self._folders.earlier(source.path, sha256):
+        options = self._rules.of(source.relative).options
+        if written := self._folders.earlier(source.path, sha256, options):
             return written
-        return _Running(data, sha256, received_at, self._submit(data))
-
-    def _submit(self, data: bytes) -> Future[Result | Refusal]:
-        return self._workers.submit(data, self._models, self._options)
+        submit = partial(self._workers.submit, data, self._models, options)
+        return _Running(len(data), sha256, received_at, submit, submit())
 
     def _finish(self, source: InputFile, job: _Running) -> Written | Refusal:
         outcome, attempts = self._await(job)
@@ -179,14 +180,15 @@ class Batch:
         metadata = outcome.metadata
         arrival = Arrival(
             str(source.path),
-            len(job.data),
+            job.size_bytes,
             job.sha256,
-            self._rules.identify(source.relative, metadata.dicom),
+            self._rules.identify(source.relative, metadata.dicom, metadata.exif_time),
             job.received_at,
             utc_now(),
             attempts=attempts,
+            camera=self._rules.of(source.relative).camera_name,
         )
-        document = with_side(result_document(metadata.model_dump(mode="json"), arrival))
+        document = reconciled(result_document(metadata.model_dump(mode="json"), arrival))
         return self._folders.publish(source, outcome.files, document)
 
     def _await(self, job: _Running) -> tuple[Result | Refusal, list[dict[str, Any]]]:
@@ -207,4 +209,4 @@ class Batch:
                 time.sleep(outages / 2)
             else:
                 return outcome, [*attempts, attempt | {"finished_at": utc_now(), "outcome": "done"}]
-            future = self._submit(job.data)
+            future = job.submit()

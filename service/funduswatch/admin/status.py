@@ -70,6 +70,8 @@ class StatusReport:
     disks: dict[str, Disk]
     """For `state` and `outbox`, unless it is out of reach."""
     last_24_hours: Tally
+    last_arrivals: dict[str, str | None]
+    """By camera. None for one in the settings that has sent nothing."""
     recent_failures: list[ViewRow]
     last_good: dict[str, str | None]
     """When `backup` and `verification` last went well."""
@@ -88,6 +90,7 @@ def read_status(settings: Settings, database: Database, now: datetime) -> Status
         health = read_heartbeat(connection)
         models = {task: each.label for task, each in registry.active_models(connection).items()}
         backlog = summaries.read_backlog(connection)
+        arrivals = summaries.last_arrivals(connection)
         lately = summaries.tally_since(connection, yesterday)
         failed = summaries.count_failed(connection, yesterday)
         failures = summaries.latest_gone_wrong(connection, yesterday, _FAILURES_LISTED)
@@ -135,6 +138,7 @@ def read_status(settings: Settings, database: Database, now: datetime) -> Status
         age_seconds,
         disks,
         lately,
+        {camera.name or folder: None for folder, camera in settings.cameras.items()} | arrivals,
         failures,
         last_good,
         head,

@@ -17,7 +17,7 @@ from funduswatch.core.errors import ModelError
 from funduswatch.core.reasons import Reason
 from funduswatch.core.settings import Settings
 from funduswatch.pipeline.document import RESULT_FILE, Document, hash_document
-from funduswatch.store import history, integrity, results, stored_files
+from funduswatch.store import comparisons, corrections, history, integrity, results, stored_files
 from funduswatch.store.database import Database
 from funduswatch.store.filters import RunFilter
 from funduswatch.store.stored_files import RunFiles
@@ -31,7 +31,7 @@ _ONE_WORKER_HERE = {"workers": 1, "cluster_scheduler": None}
 @dataclass(frozen=True)
 class Fault:
     kind: str
-    """missing, altered, unreadable, damaged, unknown or differs."""
+    """missing, altered, unreadable, damaged, unknown, outdated or differs."""
     subject: str
     path: Path
     run_id: int | None = None
@@ -51,6 +51,7 @@ class Verification:
         self._eligible = 0
         self._with_files = with_files
         self._strays: Strays | None = None
+        self._outdated: set[int] = set()
 
     def check(
         self, wanted: RunFilter, head: str | None, advance: Callable[[int], None]
@@ -69,6 +70,7 @@ class Verification:
             if head and not history.has_head(connection, head):
                 signs.append("the history does not lead through the head that you gave")
             models = stored_files.stored_models(connection)
+            self._outdated = set(corrections.outdated_ids(connection))
         yield from (Fault("altered", f"database ({sign})", layout.database) for sign in signs)
         if self._with_files and is_away(self._settings.outbox):
             yield Fault("unreadable", "outbox, whose share is away", self._settings.outbox)
@@ -132,6 +134,9 @@ class Verification:
         if self._with_files and run.original_kept and run.source_sha256:
             original = self._database.layout.original(run.source_sha256)
             files.append(("original", original, run.source_sha256))
+        if run.has_result and run.run_id in self._outdated:
+            subject = "result, which is corrected in the records only,"
+            return [Fault("outdated", subject, self._folder(run), run.run_id)]
         if self._with_files and run.has_result:
             folder = self._folder(run)
             files += [("output", folder / name, sha256) for name, sha256 in run.outputs.items()]
@@ -144,6 +149,7 @@ class Verification:
     def _check_record(self, run: RunFiles) -> list[Fault]:
         with self._database.read() as connection:
             parts = integrity.differences_from_history(connection, run.run_id)
+            parts += comparisons.find_faults(connection, run.run_id)
             if (
                 stored_files.read_run_files(connection, [run.run_id]) == [run]
                 and run.status == "done"

@@ -10,6 +10,8 @@ from funduswatch import __version__
 from funduswatch.cli import (
     audit,
     backup,
+    compare,
+    correct,
     evaluate,
     forget,
     install,
@@ -23,8 +25,15 @@ from funduswatch.cli import (
 from funduswatch.core.errors import FunduswatchError
 
 _COMMANDS: dict[str, list[Any]] = {
-    "Images": [segment.segment, serve.serve, serve.demo],
-    "Records": [status.status, audit.audit, status.verify, serve.review],
+    "Images": [segment.segment, compare.compare, serve.serve, serve.demo],
+    "Records": [
+        status.status,
+        audit.audit,
+        status.verify,
+        correct.correct,
+        correct.reidentify,
+        serve.review,
+    ],
     "Models": [train.train, evaluate.evaluate, models.app, reprocess.reprocess],
     "Operations": [
         reprocess.retry,

@@ -85,6 +85,10 @@ def _print_text(found: "StatusReport") -> None:
         ("Last 24 hours", ", ".join(f"{count:,} {key}" for key, count in asdict(day).items())),
     ]
     rows += [
+        ("Camera", f"{name}: " + (f"last arrival {local_time(at)}" if at else "nothing yet"))
+        for name, at in found.last_arrivals.items()
+    ]
+    rows += [
         (f"Last good {name}", local_time(at) or "never") for name, at in found.last_good.items()
     ]
     for name, disk in found.disks.items():

@@ -5,13 +5,15 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
+    BaseModel,
     Field,
     PositiveInt,
+    StringConstraints,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -25,6 +27,7 @@ from pydantic_settings import (
 from pydantic_settings import SettingsError as VariableError
 
 from funduswatch.core.errors import RefusedError
+from funduswatch.core.orientation import Orientation
 
 SYSTEM_CONFIG = Path("/etc/funduswatch/funduswatch.toml")
 PREFIX = "FUNDUSWATCH_"
@@ -55,6 +58,26 @@ def _pattern_with(*groups: str) -> AfterValidator:
         return pattern
 
     return AfterValidator(check)
+
+
+EyePatterns = tuple[Annotated[str, _pattern_with("left", "right")], ...]
+IdPatterns = tuple[Annotated[str, _pattern_with("id")], ...]
+DatePatterns = tuple[Annotated[str, *map(_pattern_with, ("year", "month", "day"))], ...]
+Scales = dict[ImageSize, Annotated[float, Field(ge=0.5, le=100, strict=True)]]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00-\x1f]{1,128}$")]
+
+
+class CameraSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
+    """For the files below one folder. Whatever is None is the site's."""
+
+    name: Name | None = None
+    patient_issuer: Name | None = None
+    orientation: Orientation = Orientation.UPRIGHT
+    micrometres_per_pixel: Scales | None = None
+    skip_patterns: tuple[str, ...] | None = None
+    eye_patterns: EyePatterns | None = None
+    patient_id_patterns: IdPatterns | None = None
+    taken_at_patterns: DatePatterns | None = None
 
 
 class SettingsError(RefusedError):
@@ -89,11 +112,10 @@ class Settings(BaseSettings):
 
     # Analysis
     skip_patterns: tuple[str, ...] = ()
-    eye_patterns: tuple[Annotated[str, _pattern_with("left", "right")], ...] | None = None
-    patient_id_patterns: tuple[Annotated[str, _pattern_with("id")], ...] = ()
-    micrometres_per_pixel: dict[ImageSize, Annotated[float, Field(ge=0.5, le=100)]] = Field(
-        default={}
-    )
+    eye_patterns: EyePatterns | None = None
+    patient_id_patterns: IdPatterns = ()
+    taken_at_patterns: DatePatterns = ()
+    micrometres_per_pixel: Scales = Field(default={})
     dicom_output: bool = True
 
     # Cluster
@@ -125,6 +147,23 @@ class Settings(BaseSettings):
     # Logs
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "console"] = "auto"
+
+    # Cameras, by their folder below `incoming`
+    cameras: dict[str, CameraSettings] = Field(default={})
+
+    @field_validator("cameras")
+    @classmethod
+    def _check_folders(cls, cameras: dict[str, CameraSettings]) -> dict[str, CameraSettings]:
+        """Spell each folder with forward slashes, and none at its end."""
+        spelled: dict[str, CameraSettings] = {}
+        for typed, camera in cameras.items():
+            folder = PureWindowsPath(typed)
+            if folder.anchor or not folder.parts or ".." in folder.parts:
+                raise ValueError(f'{typed!r} must be a folder below incoming, such as "room1"')
+            if folder in map(PureWindowsPath, spelled):
+                raise ValueError(f"the folder {typed!r} is given twice")
+            spelled[folder.as_posix()] = camera
+        return spelled
 
     @field_validator("*", mode="before")
     @classmethod
@@ -247,9 +286,15 @@ def _explain(error: ValidationError, origins: Mapping[str, str]) -> str:
     lines = []
     for problem in error.errors():
         message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            message = (
+                f"a camera has only {', '.join(CameraSettings.model_fields)}. "
+                "The site's own settings must stand above the first [cameras] heading"
+            )
         if problem["loc"]:
             key = ".".join(map(str, problem["loc"]))
             origin = origins.get(str(problem["loc"][0]), "the defaults")
-            message = f"Setting {key} = {problem['input']!r} in {origin}: {message}."
+            value = "" if key == "cameras" else f" = {problem['input']!r}"
+            message = f"Setting {key}{value} in {origin}: {message}."
         lines.append(message)
     return "\n".join(lines)

@@ -1,7 +1,7 @@
 """One claimed run, from its stored original to its outcome."""
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from funduswatch.admin.site_models import SiteModels
 from funduswatch.context import Context
@@ -14,12 +14,14 @@ from funduswatch.pipeline.document import (
     Arrival,
     Document,
     complete_folder,
+    identity_of,
     model_hashes,
+    reconciled,
     result_document,
-    with_side,
 )
-from funduswatch.pipeline.metadata import Options, Refusal, Result, ResultMetadata, cache_key
-from funduswatch.store import originals, results, transitions
+from funduswatch.pipeline.metadata import Refusal, Result, ResultMetadata, cache_key
+from funduswatch.pipeline.naming import PathRules
+from funduswatch.store import originals, photographs, results, transitions
 from funduswatch.store.queue import ClaimedRun
 from funduswatch.store.results import NewResult, StoredResult
 from funduswatch.store.schema import Step
@@ -40,7 +42,6 @@ class JobRunner:
         self._workers = workers
         self._models = models
         self._publisher = publisher
-        self._options = Options.from_settings(context.settings)
 
     def run(self, job: ClaimedRun, computed: Callable[[], None]) -> None:
         """Compute and publish one run. `computed` is called once it needs no worker any more."""
@@ -51,7 +52,7 @@ class JobRunner:
             self._publisher.publish_reason(job, job.reason, job.detail or "")
             return
         models = self._models.choose(job.requested_model_id)
-        key = cache_key(models, self._options)
+        key = cache_key(models, self._rules(job).options)
         outcome, reused_run_id = self._reuse(job, key) or (self._compute(job, models), None)
         baseline = self._baseline_mask(job) if isinstance(outcome, Result) else None
         computed()
@@ -61,15 +62,25 @@ class JobRunner:
         document = self._document(job, outcome.metadata)
         files, outputs = complete_folder(outcome.files, document)
         compared = (baseline[0], _dice(baseline[1], files["mask.png"])) if baseline else ()
-        result = NewResult(document, outputs, key, reused_run_id, *compared)
+        # A result that a correction has altered cannot stand for its bytes alone.
+        reusable_key = None if identity_of(document).corrections else key
+        result = NewResult(document, outputs, reusable_key, reused_run_id, *compared)
+        result = replace(result, vessel_map=outcome.vessel_map)
         self._publisher.publish_result(job, files, result)
+
+    def _rules(self, job: ClaimedRun) -> PathRules:
+        return self._context.rules.of(job.source_path)
 
     def _reuse(self, job: ClaimedRun, key: str) -> tuple[Result, int] | None:
         with self._database.read() as connection:
             candidates = results.same_results(connection, str(job.sha256), key)
         for earlier in candidates:
             if files := self._read_files(earlier):
-                return Result(files, ResultMetadata(**earlier.metadata)), earlier.run_id
+                with self._database.read() as connection:
+                    arrival_id = transitions.read_run(connection, earlier.run_id).arrival_id
+                    vessel_map = photographs.read_map(connection, arrival_id) or b""
+                unnamed = earlier.metadata | {"camera": earlier.metadata["camera_model"]}
+                return Result(files, ResultMetadata(**unnamed), vessel_map), earlier.run_id
         return None
 
     def _read_files(self, earlier: StoredResult) -> dict[str, bytes] | None:
@@ -84,7 +95,7 @@ class JobRunner:
         data = originals.read_verified(self._database.layout.original(job.sha256), job.sha256)
         if data is None:
             raise JobFailedError(Reason.ORIGINAL_LOST, "")
-        return self._workers.submit(data, models, self._options).result()
+        return self._workers.submit(data, models, self._rules(job).options).result()
 
     def _baseline_mask(self, job: ClaimedRun) -> tuple[int, bytes] | None:
         """The mask to compare a reprocessed one with, made again if it has left the outbox."""
@@ -103,7 +114,11 @@ class JobRunner:
         """Add what belongs to this arrival rather than to its bytes."""
         assert job.sha256 is not None
         finished_at = utc_now()
-        identity = self._context.rules.identify(job.source_path, metadata.dicom)
+        with self._database.read() as connection:
+            identity = results.read_identity(connection, job.run_id)
+        if not job.is_reprocess:
+            read = self._rules(job).identify(job.source_path, metadata.dicom, metadata.exif_time)
+            identity = read.corrected(identity.corrections)
         *failed, last = job.attempts
         attempts = [*failed, last | {"finished_at": finished_at, "outcome": "done", "error": None}]
         arrival = Arrival(
@@ -115,16 +130,21 @@ class JobRunner:
             finished_at,
             job.run_id,
             attempts,
+            job.camera if job.is_reprocess else self._rules(job).camera_name,
         )
-        return with_side(result_document(metadata.model_dump(mode="json"), arrival))
+        return reconciled(result_document(metadata.model_dump(mode="json"), arrival))
 
     def _refuse(self, job: ClaimedRun, refusal: Refusal) -> None:
         with self._database.write() as connection:
             if not transitions.give_up(connection, job.run_id, refusal.reason, refusal.detail):
                 return
-            if refusal.dicom:
-                identity = self._context.rules.identify(job.source_path, refusal.dicom)
-                results.identify(connection, job.run_id, identity, asdict(refusal.dicom))
+            if not job.is_reprocess and (
+                refusal.dicom or refusal.camera_model or refusal.exif_time
+            ):
+                rules = self._rules(job)
+                identity = rules.identify(job.source_path, refusal.dicom, refusal.exif_time)
+                camera = rules.camera_name or refusal.camera_model
+                transitions.identify(connection, job.run_id, identity, refusal.dicom, camera)
             # Once another file has taken its path, an unfinished one can never be finished.
             is_unfinished = (
                 refusal.reason.may_be_unfinished

@@ -20,6 +20,7 @@ from funduswatch.core.settings import Settings
 from funduswatch.daemon.dispatcher import Dispatcher
 from funduswatch.daemon.jobs import JobRunner
 from funduswatch.daemon.reporter import Notifier, Reporter
+from funduswatch.daemon.upkeep import Upkeep
 from funduswatch.delivery.publisher import Publisher
 from funduswatch.ingest.admitter import Intakes
 from funduswatch.pipeline.naming import PathRules
@@ -118,6 +119,7 @@ class Supervisor:
         self._intakes = Intakes(context, group_id)
         self._reporter = Reporter(context, notifier, lambda: self._intakes.last_scan_at)
         self._parts: list[BackgroundPart] = []
+        self._parts.append(Upkeep(context, self._publisher, group_id))
         self._drained_at: float | None = None
         self._unhealthy_at: float | None = None
 

@@ -22,6 +22,7 @@ _NO_OWNERS = frozenset({errno.EPERM, errno.EACCES, errno.EINVAL, errno.EOPNOTSUP
 
 # The key under which `republish` stages its one folder at a time.
 REPUBLISHED = "republished"
+_REPLACEMENT = "replacement"
 
 Content = bytes | Mapping[str, bytes]
 
@@ -123,17 +124,24 @@ class Destination:
 
     def publish(self, key: str, path: str) -> None:
         """Give a staged thing its path, unless something has that path already."""
+        with self._explained(), self._staging() as staging:
+            self._rename(self._prefix + key, staging, path)
+
+    def move(self, path: str, new_path: str) -> None:
+        """Give something that was published another path, unless that is taken."""
         *folders, name = path.split("/")
-        with (
-            self._explained(),
-            self._staging() as staging,
-            opened_below(self.root, folders, self._make_folder) as folder,
-        ):
-            with suppress(FileNotFoundError):
-                os.lstat(name, dir_fd=folder)
-                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
-            os.rename(self._prefix + key, name, src_dir_fd=staging, dst_dir_fd=folder)
+        with self._explained(), self._staging(), opened_below(self.root, folders) as folder:
+            self._rename(name, folder, new_path)
             sync_folder(folder)
+
+    def replace(self, path: str, data: bytes) -> None:
+        """Put a file in the place of a published one, in one step."""
+        try:
+            self.stage(_REPLACEMENT, data)
+            with self._explained(), self._staging() as staging:
+                self._rename(self._prefix + _REPLACEMENT, staging, path, may_replace=True)
+        finally:
+            self.discard(_REPLACEMENT)
 
     def put(self, path: str, content: Content) -> None:
         """Stage and publish in one go, where nothing has to be recorded between the two."""
@@ -173,6 +181,15 @@ class Destination:
             # The service may just have put a new result there.
             with suppress(OSError), opened_below(self.root, folders) as parent:
                 os.rmdir(name, dir_fd=parent)
+
+    def _rename(self, old_name: str, old_folder: int, path: str, may_replace: bool = False) -> None:
+        *folders, name = path.split("/")
+        with opened_below(self.root, folders, self._make_folder) as folder:
+            with suppress(FileNotFoundError):
+                if os.lstat(name, dir_fd=folder) and not may_replace:
+                    raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST))
+            os.rename(old_name, name, src_dir_fd=old_folder, dst_dir_fd=folder)
+            sync_folder(folder)
 
     def _write(self, key: str, content: Content, mtime_ns: int | None = None) -> None:
         name = self._prefix + key

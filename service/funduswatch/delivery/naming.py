@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import PurePosixPath
 
 from funduswatch.core.reasons import Reason
+from funduswatch.pipeline.document import Document, identity_of
 
 # File systems allow 255 bytes, and the time, the run and the ending need the rest.
 _NAME_BYTES = 200
@@ -32,6 +33,17 @@ def outbox_paths(
     while len("/".join(folders).encode()) > _FOLDERS_BYTES:
         folders.pop()
     return _numbered("/".join([*folders, name]), ending)
+
+
+def result_paths(document: Document) -> Iterator[str]:
+    """Where a result belongs. A corrected one leaves its source's path, which may mislead."""
+    path, identity = document["source"]["path"], identity_of(document)
+    if identity.corrections:
+        issuer = f" ({identity.patient_issuer})" if identity.patient_issuer else ""
+        patient = f"{identity.patient_id}{issuer}" if identity.patient_id else "no patient"
+        eye = {"L": "OS", "R": "OD"}.get(identity.eye or "", "eye")
+        path = f"corrected/{patient.replace('/', _escaped('/'))}/{eye}"
+    return outbox_paths(path, document["received_at"], document["run_id"])
 
 
 def processed_paths(source_path: str) -> Iterator[str]:

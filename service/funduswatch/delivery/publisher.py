@@ -14,7 +14,7 @@ from funduswatch.core.mounts import FolderAwayError
 from funduswatch.core.reasons import Reason
 from funduswatch.core.settings import Settings
 from funduswatch.delivery.destination import Content, Destination, PathRefusedError
-from funduswatch.delivery.naming import notice_text, outbox_paths
+from funduswatch.delivery.naming import notice_text, outbox_paths, result_paths
 from funduswatch.pipeline.document import Output
 from funduswatch.store import originals, queue, transitions
 from funduswatch.store.database import Database
@@ -71,7 +71,7 @@ class Publisher:
     ) -> None:
         """Publish a run's files, by name, and record its result."""
         with self._destination(job.publish) as destination:
-            paths = outbox_paths(job.source_path, job.received_at, job.run_id)
+            paths = result_paths(result.document)
             result_dir = destination.free_path(paths) if job.publish else None
         path = result_dir or unpublished_path(job.run_id)
         self._publish(

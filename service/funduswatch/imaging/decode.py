@@ -46,6 +46,7 @@ class Picture:
     camera: str | None = None
     dicom: DicomMetadata | None = None
     dicom_header: "Dataset | None" = None
+    exif_time: str | None = None
 
 
 def decode_image(data: bytes) -> Picture:
@@ -123,4 +124,5 @@ def _picture(name: str, raster: Raster, dicom: DicomMetadata | None) -> Picture:
         camera=raster.camera,
         dicom=dicom,
         dicom_header=raster.header,
+        exif_time=raster.exif_time,
     )

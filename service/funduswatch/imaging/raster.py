@@ -42,6 +42,7 @@ class Raster:
     orientation: int = 1
     frame_count: int = 1
     camera: str | None = None
+    exif_time: str | None = None
     unguarded: Samples | None = None
     """Where the format cannot show an unfinished copy: the samples last in the file, in order."""
     header: "Dataset | None" = None

@@ -159,6 +159,7 @@ class Admission:
             priority=Priority.BULK if found.is_bulk else Priority.CAPTURE,
             status=status,
             refusal=refusal,
+            camera=self._context.rules.of(found.path).camera_name,
         )
 
     def _was_unfinished(self, last: LastRun, reading: Reading) -> bool:

@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from funduswatch.pipeline.document import DICOM_FILES
+
 _FILES = frozenset(
     {".ds_store", ".directory", ".localized", ".funduswatch", ".stfolder", ".stignore", "icon\r"}
     | {"thumbs.db", "ehthumbs.db", "desktop.ini", ".volumeicon.icns", ".apdisk", ".gitkeep"}
@@ -19,7 +21,7 @@ _TEMPORARY_ENDS = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownlo
 _RESULT_FILES = frozenset(
     {"mask.png", "probability.png", "fov.png", "overlay.jpg", "result.json"}
     | {"disc.png", "artery_vein.png", "segments.csv"}
-    | {"segmentation.dcm", "overlay.dcm", "report.dcm"}
+    | set(DICOM_FILES)
 )
 
 

@@ -22,9 +22,10 @@ from funduswatch.measures.catalogue import Measurements, Unmeasured
 from funduswatch.measures.flags import Quality, check_side
 from funduswatch.measures.graph import VesselGraph
 from funduswatch.measures.vessels import check_scale
-from funduswatch.pipeline.document import Arrival, complete_folder, result_document, with_side
+from funduswatch.pipeline.document import Arrival, complete_folder, reconciled, result_document
+from funduswatch.pipeline.identity import Identity, IdentitySource
 from funduswatch.pipeline.metadata import ModelMetadata, Options, Result
-from funduswatch.pipeline.naming import Identity, IdentitySource, PathRules
+from funduswatch.pipeline.naming import PathRules
 from funduswatch.pipeline.steps import Pipeline
 from funduswatch.pipeline.worker import result_of
 from funduswatch.retina.landmarks.values import Landmarks
@@ -57,6 +58,11 @@ class Analysis:
     @property
     def patient_id(self) -> str | None:
         return self.identity.patient_id
+
+    @property
+    def taken_at(self) -> str | None:
+        """ISO 8601 on the camera's clock, from DICOM or EXIF."""
+        return self.identity.taken_at
 
     @property
     def segmentation(self) -> Segmentation | GivenVessels:
@@ -103,7 +109,7 @@ class Analysis:
         source = loaded.path, loaded.size_bytes, loaded.sha256
         arrival = Arrival(*source, self.identity, self._started_at, utc_now())
         metadata = self._result.metadata.model_dump(mode="json")
-        document = with_side(result_document(metadata, arrival))
+        document = reconciled(result_document(metadata, arrival))
         path.parent.mkdir(parents=True, exist_ok=True)
         parent = Destination(path.parent, f".partial-{uuid.uuid4().hex}", staging=".")
         parent.put(path.name, complete_folder(self._result.files, document)[0])
@@ -164,7 +170,9 @@ def analyse_loaded(
         check_scale(pipeline.field.diameter_px, um_per_px)
     pipeline = corrections.apply(pipeline)
     found, anatomy = pipeline.findings, pipeline.landmarks
-    identity = PathRules().identify(name, picture.dicom).with_picture(anatomy.eye)
+    identity = (
+        PathRules().identify(name, picture.dicom, picture.exif_time).with_picture(anatomy.eye)
+    )
     flags = check_side(found.quality.flags, identity.eye, anatomy.eye)
     results = replace(found.quality, flags=flags), found.measurements, anatomy, identity
     return Analysis(*results, pipeline, loaded, corrections.describe(), started_at)

@@ -77,7 +77,7 @@ def _row(file: InputFile, folder: Path, model: ModelSpec, um_per_px: float | Non
         flags, values = [flag.value for flag in found.quality.flags], asdict(found.measurements)
         label = next(iter(models)).label
         return _without_folder(result_row(str(file.path), found.identity, flags, label, values))
-    identity = PathRules().identify(file.relative, refusal.dicom)
+    identity = PathRules().identify(file.relative, refusal.dicom, refusal.exif_time)
     return _without_folder(refusal_row(str(file.path), identity, refusal))
 
 

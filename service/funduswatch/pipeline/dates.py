@@ -37,7 +37,8 @@ def exif_time(text: str | None) -> str | None:
 def typed_time(text: str) -> str | None:
     """From YYYY-MM-DD, which HH:MM or HH:MM:SS may follow."""
     found = _TYPED.fullmatch(text.strip())
-    return join_time(*found.groups()) if found else None
+    time = join_time(*found.groups()) if found else None
+    return time if time and found and bool(found[4]) == ("T" in time) else None
 
 
 def join_time(

@@ -7,10 +7,14 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from funduswatch.measures.flags import check_side
-from funduswatch.pipeline.naming import Identity
+from funduswatch.pipeline.identity import Identity
 
 RESULT_FILE = "result.json"
+DICOM_FILES = ("segmentation.dcm", "overlay.dcm", "report.dcm")
 FORMAT_VERSION = 1
+_WITHDRAWN = (
+    "No DICOM output: the source's header has another patient, eye or date than the records."
+)
 _IDENTITY_KEYS = [field.name for field in fields(Identity)]
 DATE_KEYS = ("patient_issuer", "taken_at", "taken_at_source")
 """Results of release 0.1 lack these."""
@@ -42,6 +46,8 @@ class Arrival:
     finished_at: str
     run_id: int | str | None = None
     attempts: Sequence[Mapping[str, Any]] = ()
+    camera: str | None = None
+    """The name that its folder gives the camera."""
 
 
 def result_document(metadata: Mapping[str, Any], arrival: Arrival) -> Document:
@@ -59,21 +65,31 @@ def result_document(metadata: Mapping[str, Any], arrival: Arrival) -> Document:
             "finished_at": arrival.finished_at,
             **asdict(arrival.identity),
             **metadata,
+            "camera": arrival.camera or metadata["camera"],
             "attempts": [dict(attempt) for attempt in arrival.attempts],
         }
     )
     return document
 
 
-def with_side(document: Document) -> Document:
-    """Let the side in the picture fill the eye, or flag it if another is stated.
+def reconciled(document: Document) -> Document:
+    """Make the parts that come from the bytes agree with the patient, eye and date of the arrival.
 
-    The worker cannot do this, because it knows no path and its result serves every arrival.
+    The side in the picture fills the eye, or is flagged if another is stated. DICOM objects that a
+    correction has overruled are left out. The worker can do neither, because it knows no path and
+    its result serves every arrival.
     """
     seen = document.get("anatomy", {}).get("eye")
     identity = identity_of(document).with_picture(seen)
     flags = [flag.value for flag in check_side(document["quality"]["flags"], identity.eye, seen)]
-    return document | asdict(identity) | {"quality": document["quality"] | {"flags": flags}}
+    agreed = document | {"eye": identity.eye, "eye_source": identity.eye_source}
+    agreed["quality"] = document["quality"] | {"flags": flags}
+    if (header := document["dicom"]) and identity.contradicts(header):
+        agreed["dicom"] = identity.without_other_patient(header)
+        agreed["outputs"] = {k: v for k, v in document["outputs"].items() if k not in DICOM_FILES}
+        if agreed["outputs"] != document["outputs"] and _WITHDRAWN not in document["notes"]:
+            agreed["notes"] = [*document["notes"], _WITHDRAWN]
+    return agreed
 
 
 def identity_of(document: Document) -> Identity:
@@ -103,7 +119,7 @@ def complete_folder(
     """The files whose hashes `document` lists, with `result.json` added, and each one's record."""
     encoded = encode_document(document)
     hashes = document["outputs"] | {RESULT_FILE: hashlib.sha256(encoded).hexdigest()}
-    whole = {**files, RESULT_FILE: encoded}
+    whole = {name: files[name] for name in document["outputs"]} | {RESULT_FILE: encoded}
     return whole, {name: Output(hashes[name], len(data)) for name, data in whole.items()}
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from funduswatch.core.build import software_versions
 from funduswatch.core.errors import ImageRefusedError
+from funduswatch.core.orientation import Orientation
 from funduswatch.core.reasons import Reason
 from funduswatch.forest.model import Model, ModelSet
 from funduswatch.imaging.dicom.metadata import DicomMetadata, DicomRefusedError
@@ -16,7 +17,7 @@ from funduswatch.measures.catalogue import Measurements, Unmeasured
 from funduswatch.measures.flags import Quality
 
 if TYPE_CHECKING:
-    from funduswatch.core.settings import Settings
+    from funduswatch.core.settings import CameraSettings, Settings
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,17 @@ class Options:
 
     dicom_output: bool = True
     micrometres_per_pixel: dict[str, float] = field(default_factory=dict)
-    """By image size, as in "3504x2336", which tells a site's cameras apart."""
+    """By image size, as in "3504x2336"."""
+    orientation: str = Orientation.UPRIGHT.value
 
     @classmethod
-    def from_settings(cls, settings: "Settings") -> Self:
-        """The options that a site's settings give."""
-        return cls(settings.dicom_output, dict(sorted(settings.micrometres_per_pixel.items())))
+    def from_settings(cls, settings: "Settings", camera: "CameraSettings | None" = None) -> Self:
+        """The options that a site's settings give, with one camera's over them."""
+        scales = settings.micrometres_per_pixel
+        if camera and camera.micrometres_per_pixel is not None:
+            scales = camera.micrometres_per_pixel
+        orientation = camera.orientation if camera else Orientation.UPRIGHT
+        return cls(settings.dicom_output, dict(sorted(scales.items())), orientation.value)
 
     def to_dict(self) -> dict[str, Any]:
         """As `result.json` holds them under `settings`."""
@@ -70,7 +76,10 @@ class ResultMetadata(BaseModel, frozen=True, extra="allow"):
 
     image: ImageMetadata
     camera: str | None
+    """The same as `camera_model`, until an arrival's folder gives it a name."""
     dicom: DicomMetadata | None
+    camera_model: str | None
+    exif_time: str | None
     model: ModelMetadata
     """The vessel model."""
     models: dict[str, ModelMetadata]
@@ -100,6 +109,8 @@ class Result:
     files: dict[str, bytes] = field(repr=False)
     """The result folder's files by name, all but `result.json`."""
     metadata: ResultMetadata
+    vessel_map: bytes = field(default=b"", repr=False)
+    """What later comparisons need, encoded."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +120,8 @@ class Refusal:
     reason: Reason
     detail: str = ""
     dicom: DicomMetadata | None = None
+    camera_model: str | None = field(default=None, compare=False)
+    exif_time: str | None = field(default=None, compare=False)
 
     @classmethod
     def from_error(cls, error: ImageRefusedError) -> Self:

@@ -2,19 +2,23 @@
 
 import itertools
 import re
-from dataclasses import dataclass, replace
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from funduswatch.core.reasons import Reason
 from funduswatch.imaging.dicom.metadata import DicomMetadata, Eye
-from funduswatch.pipeline.metadata import Refusal
+from funduswatch.pipeline import dates
+from funduswatch.pipeline.identity import Identity
+from funduswatch.pipeline.metadata import Options, Refusal
 
 if TYPE_CHECKING:
     from funduswatch.core.settings import Settings
 
-IdentitySource = Literal["dicom", "exif", "path", "picture", "correction"]
+_PATTERN_SETTINGS = ("eye_patterns", "patient_id_patterns", "skip_patterns", "taken_at_patterns")
 
 _IMAGE_SUFFIX = re.compile(
     r"\.(jpe?g|jpe|jfif|mpo|png|p[pgn]m|tiff?|bmp|dcm|dicom|jp2|j2k|gif|webp)$", re.IGNORECASE
@@ -50,44 +54,48 @@ def may_be_picture(path: str) -> bool:
     return bool(_IMAGE_SUFFIX.search(path)) or not PurePosixPath(path).suffix[1:].isalpha()
 
 
-@dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name the patient.
-class Identity:
-    """Whose eye a photograph shows, and when it was taken."""
-
-    patient_id: str | None = None
-    patient_id_source: IdentitySource | None = None
-    eye: Eye | None = None
-    eye_source: IdentitySource | None = None
-    patient_issuer: str | None = None
-    """Who gave out the id. Equal ids from different issuers are different patients."""
-    taken_at: str | None = None
-    taken_at_source: IdentitySource | None = None
-
-    def with_picture(self, seen: Eye | None) -> Self:
-        """The same, with the side that the picture shows if no other is stated."""
-        if self.eye_source not in (None, "picture"):
-            return self
-        return replace(self, eye=seen, eye_source="picture" if seen else None)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class PathRules:
-    """A site's patterns. Paths are relative to the incoming folder, with forward slashes."""
+    """What a site's settings say of a file by its path.
+
+    Paths are relative to the incoming folder, with forward slashes.
+    """
 
     eye_patterns: tuple[str, ...] | None = None
     """None for the built-in rules."""
     patient_id_patterns: tuple[str, ...] = ()
     skip_patterns: tuple[str, ...] = ()
+    taken_at_patterns: tuple[str, ...] = ()
+    options: Options = field(default_factory=Options)
+    camera_name: str | None = None
+    patient_issuer: str | None = None
+    cameras: Mapping[str, "PathRules"] = field(default_factory=dict)
+    """The rules that hold in place of these below a folder, by its folded path."""
 
     @classmethod
     def from_settings(cls, settings: "Settings") -> Self:
         """The rules that a site's settings give."""
-        return cls(settings.eye_patterns, settings.patient_id_patterns, settings.skip_patterns)
+        patterns = {key: getattr(settings, key) for key in _PATTERN_SETTINGS}
+        cameras = {
+            _folded(f"{folder}/"): cls(
+                **patterns | camera.model_dump(include={*patterns}, exclude_none=True),
+                options=Options.from_settings(settings, camera),
+                camera_name=camera.name or folder,
+                patient_issuer=camera.patient_issuer,
+            )
+            for folder, camera in settings.cameras.items()
+        }
+        return cls(**patterns, options=Options.from_settings(settings), cameras=cameras)
+
+    def of(self, source_path: str) -> "PathRules":
+        """The rules of the deepest camera's folder that holds the file, or else the site's."""
+        holding = [key for key in self.cameras if _folded(source_path).startswith(key)]
+        return self.cameras[max(holding, key=len)] if holding else self
 
     def skip(self, source_path: str) -> Refusal | None:
-        """The refusal for a file that the site's patterns leave out."""
+        """The refusal for a file that the patterns leave out."""
         forms = source_path.casefold(), PurePosixPath(source_path).name.casefold()
-        for number, pattern in enumerate(self.skip_patterns, start=1):
+        for number, pattern in enumerate(self.of(source_path).skip_patterns, start=1):
             if any(fnmatchcase(form, pattern.casefold()) for form in forms):
                 return Refusal(Reason.SKIPPED_BY_NAME, f"pattern {number}")
         return None
@@ -98,16 +106,25 @@ class PathRules:
             return Refusal(Reason.NOT_AN_IMAGE)
         return refusal
 
-    def identify(self, source_path: str, dicom: DicomMetadata | None) -> Identity:
-        """The patient and eye, from the header or else the path. Conflicting matches give none."""
-        dicom = dicom or DicomMetadata()
-        patient_id = dicom.patient_id or self._patient_id(source_path)
-        eye = dicom.eye or (None if dicom.is_eye_ambiguous else self._eye(source_path))
+    def identify(
+        self, source_path: str, dicom: DicomMetadata | None, exif_time: str | None = None
+    ) -> Identity:
+        """The patient, eye and date, from the file or else its path.
+
+        Matches that conflict give none. A camera's issuer comes before the header's, where makers
+        often leave one default for all their customers.
+        """
+        rules, dicom = self.of(source_path), dicom or DicomMetadata()
+        eye = None if dicom.is_eye_ambiguous else rules._eye(source_path)
         return Identity(
-            patient_id,
-            "dicom" if dicom.patient_id else "path" if patient_id else None,
-            eye,
-            "dicom" if dicom.eye else "path" if eye else None,
+            *_first_known(dicom=dicom.patient_id, path=rules._patient_id(source_path)),
+            *_first_known(dicom=dicom.eye, path=eye),
+            rules.patient_issuer or dicom.patient_issuer,
+            *_first_known(
+                dicom=dates.dicom_time(dicom.acquired_at),
+                exif=dates.exif_time(exif_time),
+                path=rules._taken_at(source_path),
+            ),
         )
 
     def _patient_id(self, path: str) -> str | None:
@@ -126,6 +143,27 @@ class PathRules:
             if match.groupdict().get(side) is not None
         }
         return "L" if sides == {"left"} else "R" if sides == {"right"} else None
+
+    def _taken_at(self, path: str) -> str | None:
+        """A path can hold a date of birth too, so every match of every pattern must agree."""
+        times = {
+            time
+            for pattern in self.taken_at_patterns
+            for match in re.finditer(pattern, path)
+            if (time := dates.join_time(*map(match.groupdict().get, dates.PARTS)))
+        }
+        fullest = max(times, key=len, default="")
+        return fullest if fullest and all(map(fullest.startswith, times)) else None
+
+
+def _folded(path: str) -> str:
+    """Windows ignores case in the name of a folder, and macOS decomposes its accents."""
+    return unicodedata.normalize("NFC", path).casefold()
+
+
+def _first_known(**by_source: str | None) -> tuple[Any, Any]:
+    """The first value that there is, and its source."""
+    return next(((value, source) for source, value in by_source.items() if value), (None, None))
 
 
 def eye_from_path(path: str) -> Eye | None:

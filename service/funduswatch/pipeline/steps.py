@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from funduswatch.core.build import BUILD
+from funduswatch.core.orientation import Orientation
 from funduswatch.forest.model import ModelSet
 from funduswatch.imaging.decode import Picture
 from funduswatch.imaging.encode import encode_jpeg, encode_png
@@ -80,7 +81,9 @@ class Pipeline:
         if any(mask.shape != picture.rgb.shape[:2] for mask in self._masks.values()):
             raise ValueError(f"a mask must have the picture's shape, {picture.rgb.shape[:2]}")
         with timed(self.timings_ms, "field"):
-            self.field = find_fundus(picture.rgb)
+            self.field = replace(
+                find_fundus(picture.rgb), orientation=Orientation(options.orientation)
+            )
 
     @cached_property
     def predictions(self) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from funduswatch.imaging.decode import decode_image
 from funduswatch.imaging.overlay import draw_overlay
 from funduswatch.measures.graph import trace_graph
 from funduswatch.measures.profiles import fit_widths
+from funduswatch.pipeline import comparison
 from funduswatch.pipeline.metadata import (
     ImageMetadata,
     ModelMetadata,
@@ -39,9 +42,19 @@ def process_image(data: bytes, models: ModelSet, options: Options) -> Result | R
     try:
         pipeline = Pipeline(picture, models, options)
     except ImageRefusedError as error:
-        return Refusal(error.reason, error.detail, picture.dicom)
+        return Refusal(error.reason, error.detail, picture.dicom, picture.camera, picture.exif_time)
     pipeline.timings_ms = timings_ms | pipeline.timings_ms
-    return result_of(pipeline, hashlib.sha256(data).hexdigest() if picture.dicom else "", {})
+    vessel_map = _encode_map(pipeline)
+    result = result_of(pipeline, hashlib.sha256(data).hexdigest() if picture.dicom else "", {})
+    return replace(result, vessel_map=vessel_map)
+
+
+def _encode_map(pipeline: Pipeline) -> bytes:
+    """Empty after a fault, which must not cost the result. Whoever compares reports the lack."""
+    _ = pipeline.findings
+    with timed(pipeline.timings_ms, "map"), suppress(Exception):
+        return comparison.map_vessels(pipeline).encode()
+    return b""
 
 
 def result_of(pipeline: Pipeline, source_sha256: str, given: Mapping[str, ModelMetadata]) -> Result:
@@ -61,6 +74,8 @@ def result_of(pipeline: Pipeline, source_sha256: str, given: Mapping[str, ModelM
         ),
         camera=picture.camera,
         dicom=picture.dicom,
+        camera_model=picture.camera,
+        exif_time=picture.exif_time,
         model=used[VESSELS],
         models=used,
         software=software_versions(),
@@ -84,4 +99,5 @@ def warm_up(models: ModelSet) -> None:
     fov = np.ones_like(mask)
     fit_widths(np.zeros((64, 64, 3), np.uint8), mask, fov, trace_graph(mask, fov, diameter_px=1024))
     draw_overlay(np.zeros((64, 64, 3), np.uint8), mask, models.label, [])
+    comparison.warm_up()
     software_versions()

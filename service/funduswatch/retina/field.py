@@ -14,6 +14,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from funduswatch.core.orientation import Orientation
 from funduswatch.retina.outline import Ellipse, clip, fit_ellipse, fit_lines
 from funduswatch.retina.surround import has_white_surround, without_flat_surround, without_white
 
@@ -38,6 +39,8 @@ class Field:
     """Of the whole circle, however much of it the frame cuts off."""
     is_round: bool
     """False if no round border shows, as when the retina fills the frame."""
+    orientation: Orientation = Orientation.UPRIGHT
+    """As the camera's settings give it."""
 
     @cached_property
     def mask(self) -> NDArray[np.bool_]:

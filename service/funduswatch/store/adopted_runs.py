@@ -10,6 +10,7 @@ from funduswatch.store import transitions
 from funduswatch.store.results import NewResult, find_model_ids
 from funduswatch.store.schema import UNFINISHED, Priority, Status, events, identifiers, runs
 from funduswatch.store.seen_files import SeenFiles
+from funduswatch.store.site import UNDATED_RUNS, read_value, write_value
 
 
 def end_of_records(connection: Connection) -> tuple[str, int]:
@@ -52,3 +53,7 @@ def adopt(
     else:
         transitions.renew(connection, run_id, file)
     transitions.adopt(connection, NewResult(document, files), result_dir, actor)
+    if "taken_at" not in document:
+        write_value(
+            connection, UNDATED_RUNS, max(run_id, read_value(connection, UNDATED_RUNS) or 0)
+        )

@@ -15,7 +15,7 @@ from sqlalchemy import Connection, bindparam, delete, select
 
 from funduswatch.core.clock import to_timestamp
 from funduswatch.core.errors import StoreUnavailableError
-from funduswatch.pipeline.naming import Identity
+from funduswatch.pipeline.identity import Identity
 from funduswatch.store import photographs, transitions
 from funduswatch.store.database import BUSY_SECONDS, Database
 from funduswatch.store.history import Jump, gained_since, record_event

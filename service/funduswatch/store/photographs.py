@@ -7,11 +7,13 @@ flags that only the records can give, and a place in the queue for comparisons.
 import hashlib
 import json
 from collections.abc import Iterable
+from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Row
 
 from funduswatch.measures.flags import RECORD_FLAGS, Flag
 from funduswatch.store.history import record_event
+from funduswatch.store.schema import Priority
 
 _AMONG = "IN (SELECT value FROM json_each(?1))"
 _DONE_RUNS = """
@@ -30,6 +32,12 @@ def own_flags(flags: str | None) -> list[str]:
     return [flag for flag in _split(flags) if flag not in RECORD_FLAGS]
 
 
+def with_record_flags(connection: Connection, run_id: int, own: Iterable[str]) -> str:
+    """New flags of a result's own, joined with the `RECORD_FLAGS` that its run has."""
+    flags = connection.exec_driver_sql("SELECT flags FROM runs WHERE id = ?", (run_id,)).scalar()
+    return ",".join([*own, *(flag for flag in _split(flags) if flag in RECORD_FLAGS)])
+
+
 def set_flag(connection: Connection, arrival_id: int, flag: Flag, is_set: bool) -> None:
     """Set or clear one of the `RECORD_FLAGS` on each of a photograph's results."""
     for run in connection.exec_driver_sql(_DONE_RUNS, (arrival_id,)).all():
@@ -40,18 +48,19 @@ def set_flag(connection: Connection, arrival_id: int, flag: Flag, is_set: bool) 
                 record_event(connection, kind, run_id=run.id, detail=flag)
 
 
-def take_result(connection: Connection, run_id: int, arrival_id: int, sha256: str) -> None:
+def take_result(connection: Connection, run: Row[Any]) -> None:
     """Give a run that has just become `done` its place among the photograph's runs."""
+    run_id, arrival_id = run.id, run.arrival_id
     if run_id != arrival_id:
         done = connection.exec_driver_sql(_DONE_RUNS, (arrival_id,)).all()
-        new = next(run for run in done if run.id == run_id)
-        _write_flags(connection, run_id, new.flags, {f for run in done for f in _split(run.flags)})
-        if run_id != max((run.id for run in done if run.publish), default=None):
+        new = next(each for each in done if each.id == run_id)
+        _write_flags(connection, run_id, new.flags, {f for r in done for f in _split(r.flags)})
+        if run_id != max((each.id for each in done if each.publish), default=None):
             return
         query = "UPDATE runs SET is_current = (id = ?) WHERE arrival_id = ?"
         connection.exec_driver_sql(query, (run_id, arrival_id))
-    if queue_comparison(connection, [arrival_id]):
-        check_copies(connection, sha256)
+    if queue_comparison(connection, [arrival_id], run.priority == Priority.CAPTURE):
+        check_copies(connection, run.source_sha256)
 
 
 def check_copies(connection: Connection, sha256: str) -> None:
@@ -64,28 +73,36 @@ def check_copies(connection: Connection, sha256: str) -> None:
             set_flag(connection, copy.arrival_id, Flag.TWO_PATIENTS, is_disputed)
 
 
-def queue_comparison(connection: Connection, arrival_ids: Iterable[int]) -> int:
+def queue_comparison(
+    connection: Connection, arrival_ids: Iterable[int], is_urgent: bool = True
+) -> int:
     """Have those of the photographs that have a patient compared, and return how many do."""
     query = f"""
-        INSERT OR REPLACE INTO comparison_queue (run_id)
-        SELECT run_id FROM identifiers WHERE run_id {_AMONG} AND patient_id NOT NULL
+        INSERT INTO comparison_queue (run_id, is_urgent)
+        SELECT run_id, ?2 FROM identifiers WHERE run_id {_AMONG} AND patient_id NOT NULL
+        ON CONFLICT (run_id) DO UPDATE SET is_urgent = is_urgent OR ?2
     """
-    return connection.exec_driver_sql(query, (json.dumps(list(arrival_ids)),)).rowcount
+    return connection.exec_driver_sql(query, (json.dumps(list(arrival_ids)), is_urgent)).rowcount
 
 
-def drop_comparisons(connection: Connection, arrival_ids: Iterable[int]) -> None:
+def drop_comparisons(
+    connection: Connection, arrival_ids: Iterable[int], is_urgent: bool = True
+) -> None:
     """Delete the photographs' comparisons, and have their partners in those judged again."""
     ask, ids = connection.exec_driver_sql, (json.dumps(list(arrival_ids)),)
     among = f"FROM comparisons WHERE run_id {_AMONG} OR other_run_id {_AMONG}"
-    involved = {each for pair in ask(f"SELECT run_id, other_run_id {among}", ids) for each in pair}
-    ask(f"DELETE {among}", ids)
-    queue_comparison(connection, involved)
+    pairs = ask(f"SELECT run_id, other_run_id {among}", ids).all()
+    if involved := {each for pair in pairs for each in pair}:
+        ask(f"DELETE {among}", ids)
+        queue_comparison(connection, involved, is_urgent)
 
 
 def keep_map(connection: Connection, arrival_id: int, data: bytes) -> None:
-    """Store a photograph's encoded vessel map, in the place of any earlier one."""
-    query = "INSERT OR REPLACE INTO vessel_maps (run_id, sha256, data) VALUES (?, ?, ?)"
-    connection.exec_driver_sql(query, (arrival_id, hashlib.sha256(data).hexdigest(), data))
+    """Store a photograph's encoded vessel map. What was found with another one is dropped."""
+    if read_map(connection, arrival_id) != data:
+        drop_comparisons(connection, [arrival_id], is_urgent=False)
+        query = "INSERT OR REPLACE INTO vessel_maps (run_id, sha256, data) VALUES (?, ?, ?)"
+        connection.exec_driver_sql(query, (arrival_id, hashlib.sha256(data).hexdigest(), data))
 
 
 def read_map(connection: Connection, arrival_id: int) -> bytes | None:

@@ -55,6 +55,7 @@ class ClaimedRun:
     sha256: str | None
     size_bytes: int
     received_at: str
+    camera: str | None
     publish: bool
     failure_count: int
     # The model that `reprocess` asked for. Other tasks get their active one.

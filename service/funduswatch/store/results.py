@@ -12,9 +12,9 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, sel
 
 from funduswatch.pipeline import document as documents
 from funduswatch.pipeline.document import RESULT_FILE, Arrival, Document, Output
-from funduswatch.pipeline.naming import Identity
+from funduswatch.pipeline.identity import Identity
+from funduswatch.store import photographs
 from funduswatch.store.attempts import read_attempts
-from funduswatch.store.photographs import own_flags
 from funduswatch.store.schema import Status, identifiers, models, outputs, results, run_models, runs
 from funduswatch.store.search_text import search_text
 
@@ -54,6 +54,8 @@ class NewResult:
     reused_run_id: int | None = None
     baseline_run_id: int | None = None
     baseline_dice: float | None = None
+    vessel_map: bytes = b""
+    """Encoded. It is kept for the photograph if the result is published."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,8 +88,8 @@ def identify(
 
 
 def read_identity(connection: Connection, run_id: int) -> Identity:
-    """The patient, eye and date that the records give a run which has not been forgotten."""
-    return Identity(**connection.execute(_IDENTITY, {"key": run_id}).mappings().one())
+    """The patient, eye and date that the records give a run. A forgotten one has none."""
+    return Identity(**connection.execute(_IDENTITY, {"key": run_id}).mappings().first() or {})
 
 
 def find_model_ids(connection: Connection, document: Document) -> list[int | None]:
@@ -123,13 +125,25 @@ def delete_result(connection: Connection, run_id: int) -> None:
 
 
 def replace_outputs(connection: Connection, document: Document, new: Mapping[str, Output]) -> None:
-    """Record that a result's files were made again, with the same findings but other bytes."""
+    """Record that a result has the same findings in other files."""
     run_id = document["run_id"]
     row = update(results).where(results.c.run_id == run_id)
     connection.execute(row, _described(document))
     connection.execute(delete(outputs).where(outputs.c.run_id == run_id))
     _write_outputs(connection, run_id, new)
     connection.execute(_SET_RUN, {"key": run_id, "cache_key": None})
+
+
+def amend_result(connection: Connection, document: Document) -> str:
+    """Record what a correction makes of a result, and return the hash of its `result.json`."""
+    run_id, encoded = document["run_id"], documents.encode_document(document)
+    kept = {k: v for k, v in read_outputs(connection, run_id).items() if k in document["outputs"]}
+    file = Output(documents.hash_document(document), len(encoded))
+    replace_outputs(connection, document, kept | {RESULT_FILE: file})
+    flags = photographs.with_record_flags(connection, run_id, document["quality"]["flags"])
+    connection.execute(_SET_RUN, {"key": run_id, "eye": document["eye"], "flags": flags})
+    set_identifiers(connection, run_id, eye_source=document["eye_source"])
+    return file.sha256
 
 
 def read_outputs(connection: Connection, run_id: int) -> dict[str, Output]:
@@ -157,8 +171,11 @@ def baseline(connection: Connection, arrival_id: int, model_id: int) -> StoredRe
     return _stored(connection, row) if row else None
 
 
-def read_document(connection: Connection, run_id: int) -> Document | None:
-    """The content of a run's `result.json` according to the records, or None without a result."""
+def read_document(connection: Connection, run_id: int, with_date: bool = False) -> Document | None:
+    """The content of a run's `result.json` according to the records, or None without a result.
+
+    `with_date` adds the `DATE_KEYS` to a result that was written without them.
+    """
     if (row := connection.execute(_OF_RUN, {"key": run_id}).first()) is None:
         return None
     run = _audit_row(connection, run_id)
@@ -173,7 +190,7 @@ def read_document(connection: Connection, run_id: int) -> Document | None:
         read_attempts(connection, run_id),
     )
     whole = documents.result_document(_metadata(row), arrival)
-    unstated = () if row.states_date else documents.DATE_KEYS
+    unstated = () if row.states_date or with_date else documents.DATE_KEYS
     return {key: value for key, value in whole.items() if key not in unstated}
 
 
@@ -187,7 +204,7 @@ def inconsistent_columns(connection: Connection, document: Document) -> list[str
     pairs = {
         "patient_name": (run.patient_name, (document["dicom"] or {}).get("patient_name")),
         "camera": (run.camera, document["camera"]),
-        "flags": (own_flags(run.flags), document["quality"]["flags"]),
+        "flags": (photographs.own_flags(run.flags), document["quality"]["flags"]),
         "model": (
             (run.model, run.model_sha256, {*connection.exec_driver_sql(used, (run_id,)).scalars()}),
             (

@@ -168,13 +168,7 @@ run_models = Table("run_models", metadata, _run_id(), column("model_id", Integer
 expired_results = Table("expired_results", metadata, _run_id())
 
 # Results that have been corrected in the records, but not yet in their folders.
-outdated_results = Table(
-    "outdated_results",
-    metadata,
-    _run_id(),
-    # Whether the folder must move too, because its path may name another patient or eye.
-    column("is_misnamed", Boolean, CLEAR),
-)
+outdated_results = Table("outdated_results", metadata, _run_id())
 
 # What the history cannot hold of an event `corrected`: the values before it, and why.
 corrections = Table(

@@ -12,6 +12,8 @@ from funduswatch.store.schema import site
 # The service writes its health this often, and at once when a problem comes or goes.
 HEARTBEAT_SECONDS = 10
 FIRST_RUN_ID = "first_run_id"
+# The highest id of the runs that an earlier release has left without a date taken.
+UNDATED_RUNS = "undated_runs"
 
 
 def read_value(connection: Connection, key: str) -> Any:

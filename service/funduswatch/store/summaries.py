@@ -77,6 +77,26 @@ def first_arrival(connection: Connection) -> datetime | None:
     return None if quarter is None else datetime.fromtimestamp(quarter * _QUARTER_SECONDS, UTC)
 
 
+def last_arrivals(connection: Connection) -> dict[str, str]:
+    """When each camera's latest file arrived, by its name. Skipped files do not count."""
+    query = """
+        WITH latest AS (
+            SELECT camera, (
+                SELECT quarter * ?1 FROM tallies INDEXED BY tallies_by_camera
+                WHERE camera = c.camera AND arrived > skipped ORDER BY quarter DESC LIMIT 1
+            ) AS seconds FROM (SELECT DISTINCT camera FROM tallies WHERE camera != '') c
+        )
+        SELECT camera, (
+            SELECT received_at FROM runs INDEXED BY runs_by_time
+            WHERE received_at < strftime('%Y-%m-%dT%H:%M:%S', seconds + ?1, 'unixepoch')
+                AND camera = latest.camera AND status NOT IN ('skipped', 'superseded')
+            ORDER BY received_at DESC LIMIT 1
+        ) FROM latest WHERE seconds NOT NULL ORDER BY camera
+    """
+    found = connection.exec_driver_sql(query, (_QUARTER_SECONDS,))
+    return {camera: at for camera, at in found if at}
+
+
 def read_backlog(connection: Connection) -> Backlog:
     """The numbers of unfinished runs."""
     count = "(SELECT count(*) FROM runs WHERE status = ?)"

@@ -15,8 +15,8 @@ from funduswatch.core.clock import utc_now
 from funduswatch.core.reasons import Reason
 from funduswatch.imaging.dicom.metadata import DicomMetadata
 from funduswatch.pipeline.document import RESULT_FILE
+from funduswatch.pipeline.identity import Identity
 from funduswatch.pipeline.metadata import Refusal
-from funduswatch.pipeline.naming import Identity
 from funduswatch.store import attempts, photographs, results
 from funduswatch.store.history import SERVICE, record_event
 from funduswatch.store.schema import UNFINISHED, Priority, Status, Step, identifiers, runs
@@ -48,6 +48,8 @@ class NewArrival:
     priority: Priority
     status: Status
     refusal: Refusal | None = None
+    camera: str | None = None
+    """The name that its folder gives the camera."""
 
 
 def read_run(connection: Connection, run_id: int) -> Row[Any]:
@@ -168,6 +170,10 @@ def stage_result(connection: Connection, result: results.NewResult, result_dir: 
     if is_staged := _move(connection, run_id, _RUNNING, staged_status=Status.DONE):
         attempts.end_attempt(connection, run_id, Status.DONE, at=result.document["finished_at"])
         results.write_result(connection, result, result_dir)
+        if result.vessel_map and result_dir:
+            photographs.keep_map(
+                connection, read_run(connection, run_id).arrival_id, result.vessel_map
+            )
     return is_staged
 
 
@@ -194,7 +200,7 @@ def commit(connection: Connection, run_id: int, actor: str = SERVICE) -> Status 
     about = {"model_id": run.model_id, "detail": run.reason, "result_sha256": file and file.sha256}
     record_event(connection, run.staged_status, actor=actor, run_id=run_id, **about)
     if run.staged_status == Status.DONE:
-        photographs.take_result(connection, run_id, run.arrival_id, run.source_sha256)
+        photographs.take_result(connection, run)
     return Status(run.staged_status)
 
 
@@ -276,6 +282,21 @@ def forget(connection: Connection, run_id: int, actor: str, why: str) -> None:
     record_event(connection, Status.FORGOTTEN, actor=actor, run_id=run_id, detail=why)
 
 
+def identify(
+    connection: Connection,
+    run_id: int,
+    identity: Identity,
+    dicom: DicomMetadata | None,
+    camera: str | None = None,
+) -> None:
+    """Record what the file of a run without a result says of itself. Corrections stay."""
+    identity = identity.corrected(results.read_identity(connection, run_id).corrections)
+    header = identity.without_other_patient(asdict(dicom)) if dicom else None
+    results.identify(connection, run_id, identity, header)
+    if camera:
+        _move(connection, run_id, camera=camera)
+
+
 def _move(
     connection: Connection, run_id: int, before: Sequence[Status] = tuple(Status), **values: object
 ) -> bool:
@@ -326,11 +347,10 @@ def _take_file(connection: Connection, run_id: int, file: NewArrival) -> None:
         source_sha256=file.sha256,
         source_bytes=file.size_bytes,
         original_kept=file.is_kept,
+        camera=file.camera,
     )
     if file.status is not Status.FORGOTTEN:
-        results.identify(
-            connection, run_id, file.identity, asdict(file.dicom) if file.dicom else None
-        )
+        identify(connection, run_id, file.identity, file.dicom)
         results.set_identifiers(
             connection, run_id, detail=file.refusal.detail if file.refusal else None
         )

@@ -44,6 +44,7 @@ class DicomMetadata:
     """The header says both eyes, or contradicts itself. Nothing else may then supply a side."""
     pixel_aspect_ratio: float = 1.0
     """A stored pixel's height over its width."""
+    patient_issuer: str | None = None
 
 
 class DicomRefusedError(ImageRefusedError):
@@ -79,6 +80,7 @@ def metadata_of(header: "Dataset") -> DicomMetadata:
         is_red_free=light.is_red_free(header),
         is_eye_ambiguous=bool(sides) and eye is None,
         pixel_aspect_ratio=aspect_ratio,
+        patient_issuer=_issuer(header),
     )
 
 
@@ -113,6 +115,13 @@ def _pair(header: "Dataset", keyword: str) -> tuple[float, float] | None:
     pair = numbers(header, keyword)
     is_usable = len(pair) == 2 and all(1e-9 < number < 1e9 for number in pair)
     return (pair[0], pair[1]) if is_usable else None
+
+
+def _issuer(header: "Dataset") -> str | None:
+    """Its local name, or else its universal one."""
+    qualifiers = items(header, "IssuerOfPatientIDQualifiersSequence")[:1]
+    universal = (text(qualifier, "UniversalEntityID") for qualifier in qualifiers)
+    return text(header, "IssuerOfPatientID") or next(universal, None)
 
 
 def _patient_name(header: "Dataset") -> str:

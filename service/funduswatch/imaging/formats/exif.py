@@ -1,29 +1,70 @@
-"""The two things that we take from EXIF: which way is up, and the camera."""
+"""What we take from EXIF: which way is up, the camera, and when the photograph was taken."""
 
 import struct
+from typing import BinaryIO, NamedTuple
 
 from PIL import ExifTags, Image
 
+_TAG = ExifTags.Base
+_BROKEN = (SyntaxError, ValueError, TypeError, OSError, struct.error)
+# Never DateTime, which any editor sets when it saves.
+_TIMES = (
+    (_TAG.DateTimeOriginal, _TAG.OffsetTimeOriginal),
+    (_TAG.DateTimeDigitized, _TAG.OffsetTimeDigitized),
+)
+_MAX_TIME_CHARACTERS = 32
 
-def read_exif(block: bytes | None) -> tuple[int, str | None]:
-    """The orientation (1 to 8) and the camera. Viewers ignore a broken block, and so do we."""
+
+class Exif(NamedTuple):
+    orientation: int = 1
+    """From 1 to 8."""
+    camera: str | None = None
+    time: str | None = None
+    """As the camera wrote it: YYYY:MM:DD HH:MM:SS, and its offset if it has one."""
+
+
+def read_exif(block: bytes | None) -> Exif:
+    """Read an EXIF block, or a whole TIFF. Viewers ignore a broken block, and so do we."""
     if not block:
-        return 1, None
+        return Exif()
     tags = Image.Exif()
     try:
         tags.load(block)
-        orientation = int(tags.get(ExifTags.Base.Orientation, 1))
-        return orientation, name_camera(tags.get(ExifTags.Base.Make), tags.get(ExifTags.Base.Model))
-    except (SyntaxError, ValueError, TypeError, OSError, struct.error):
-        return 1, None
+        camera = name_camera(tags.get(_TAG.Make), tags.get(_TAG.Model))
+        return Exif(int(tags.get(_TAG.Orientation, 1)), camera, _time(tags))
+    except _BROKEN:
+        return Exif()
+
+
+def read_exif_time(file: BinaryIO) -> str | None:
+    """The time of a picture that is known to decode, without decoding it."""
+    try:
+        with Image.open(file, formats=["JPEG", "PNG", "TIFF", "WEBP"]) as image:
+            return _time(image.getexif())
+    except (*_BROKEN, Image.DecompressionBombError):
+        return None
+
+
+def _time(tags: Image.Exif) -> str | None:
+    try:
+        # Some writers of TIFF put these among the main tags.
+        found = {**tags, **tags.get_ifd(ExifTags.IFD.Exif)}
+    except _BROKEN:
+        return None
+    for tag_pair in _TIMES:
+        time, offset = (_printable(found.get(tag)) for tag in tag_pair)
+        if time.strip("0: "):
+            return (time + offset)[:_MAX_TIME_CHARACTERS]
+    return None
+
+
+def _printable(value: object) -> str:
+    return "".join(filter(str.isprintable, value)).strip() if isinstance(value, str) else ""
 
 
 def name_camera(make: object, model: object) -> str | None:
     """Maker and model as one short printable name, without saying the maker twice."""
-    maker, name = (
-        "".join(filter(str.isprintable, part)).strip() if isinstance(part, str) else ""
-        for part in (make, model)
-    )
+    maker, name = _printable(make), _printable(model)
     if maker and not name.casefold().startswith(maker.split()[0].casefold()):
         name = f"{maker} {name}".strip()
     return name[:128] or None

@@ -79,10 +79,16 @@ def read(data: bytes, *, said_to_be_rgb: bool = False) -> Raster:
         samples, decoder = _decode_strictly(data, header)
     if samples.shape[:2] != header.shape:
         raise ImageRefusedError(Reason.DAMAGED, "its header and its picture differ in size")
-    orientation, camera = read_exif(header.applications.get(_EXIF))
+    orientation, camera, time = read_exif(header.applications.get(_EXIF))
     frames = _count_pictures(data) if _MULTI_PICTURE in header.applications else 1
     return Raster(
-        samples, decoder, peak, orientation=orientation, camera=camera, frame_count=frames
+        samples,
+        decoder,
+        peak,
+        orientation=orientation,
+        camera=camera,
+        exif_time=time,
+        frame_count=frames,
     )
 
 

@@ -85,13 +85,14 @@ def find_landmarks(
     is_fovea, temporal, eye = score > _LONE_FOVEA_SCORE, 0, None
     if circle:
         evidence = side.Evidence(thumbnail, maps, circle, point, score)
-        temporal, eye = side.tell_side(evidence, prepared.temporal, prepared.upright)
+        temporal, eye = side.tell_side(
+            evidence, prepared.temporal, prepared.upright, field.orientation
+        )
         is_fovea |= score > _FOVEA_SCORE and thumbnail.holds(point, _RIM_DISCS * circle.diameter_px)
         is_fovea &= bool(temporal * (point[0] - circle.centre_px[0]) >= 0)
     found = macula = _place(point, field) if is_fovea else None
     if circle and temporal and not found:
-        is_inverted = eye == ("R" if temporal > 0 else "L")
-        steps = _FOVEA_DISCS * (temporal, -1 if is_inverted else 1)
+        steps = _FOVEA_DISCS * (temporal, field.orientation.signs[1])
         macula = _place(circle.centre_px + circle.diameter_px * steps, field)
     whole = None if border is None else Disc.within(to_photograph(border, field))
     return Landmarks(field, whole, found, macula, eye)

@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from funduswatch.core.orientation import Orientation
 from funduswatch.retina.landmarks import outline
 from funduswatch.retina.landmarks.disc import Circle
 from funduswatch.retina.landmarks.fovea import MAP_DISC_PX
@@ -107,7 +108,7 @@ class Evidence:
 
 
 def tell_side(
-    evidence: Evidence, temporal_weights: Plane, upright_weights: Plane
+    evidence: Evidence, temporal_weights: Plane, upright_weights: Plane, orientation: Orientation
 ) -> tuple[int, Eye | None]:
     """Return where temporal is (1 right of the disc, -1 left, 0 unsure), and the eye if sure."""
     rightwards = evidence.temporal_features() @ temporal_weights
@@ -116,9 +117,10 @@ def tell_side(
     temporal = 1 if rightwards > 0 else -1
     upright = np.concatenate(evidence.upright_features(temporal)) @ upright_weights
     # A head that is tilted by ten degrees looks as upside down as a picture that is.
-    if upright < _SURELY_UPRIGHT:
+    x_sign, y_sign = orientation.signs
+    if y_sign * upright < _SURELY_UPRIGHT:
         return temporal, None
-    return temporal, "L" if temporal > 0 else "R"
+    return temporal, "L" if x_sign * temporal > 0 else "R"
 
 
 def _turn(first: Point, second: Point) -> int:
