@@ -75,11 +75,8 @@ def read_eye_source(connection: Connection, run_id: int) -> str | None:
     return source
 
 
-def read_corrections(connection: Connection, run: ViewRow) -> list[ViewRow]:
-    """The rows of `history` that corrected this run's photograph, in any of its runs."""
-    query = """
-        SELECT * FROM history
-        WHERE run_id IN (SELECT id FROM runs WHERE arrival_id = ?) AND reason NOT NULL
-        ORDER BY event_id
-    """
-    return rows(connection, query, run["arrival_id"])
+def read_corrections(connection: Connection, arrival_id: int) -> list[ViewRow]:
+    """A photograph's corrections, oldest first: rows of `history`, with `earlier` as a dict."""
+    query = "SELECT * FROM history WHERE run_id = ? AND reason NOT NULL ORDER BY event_id"
+    found = rows(connection, query, arrival_id)
+    return [row | {"earlier": json.loads(row["earlier"])} for row in found]

@@ -9,10 +9,10 @@ from flask.typing import ResponseReturnValue
 from sqlalchemy import Connection
 
 from funduswatch.admin.formatting import patient_name
-from funduswatch.pipeline.comparison import Comparison, VesselMap, compare_maps
+from funduswatch.pipeline.comparison import Comparison
 from funduswatch.store.database import Database
 from funduswatch.store.patients import read_pair, read_photographs
-from funduswatch.store.photographs import read_map
+from funduswatch.store.comparisons import read_comparison
 from funduswatch.store.records import ViewRow
 from funduswatch.web import timeline, trends
 
@@ -62,6 +62,7 @@ def patient(database: Database) -> Blueprint:
             days=list(filter(None, timeline.by_visit(photographs))),
             eyes=[eye for eye in eyes if eye.side or eye.count],
             visits=timeline.by_visit(shown),
+            charted={each["run_id"] for eye in eyes for each in eye.visits},
             list_query=_list_query(photographs[0]),
             newer=link(number - 1) if number > 1 else None,
             older=link(number + 1) if number < last else None,
@@ -100,8 +101,7 @@ def compared_pair(
 
 
 def _compare(connection: Connection, first: ViewRow, second: ViewRow) -> Comparison | None:
-    a, b = (read_map(connection, each["arrival_id"]) for each in (first, second))
-    return compare_maps(VesselMap.decode(a), VesselMap.decode(b)) if a and b else None
+    return read_comparison(connection, first["arrival_id"], second["arrival_id"])
 
 
 def _eye(connection: Connection, side: str | None, photographs: Sequence[ViewRow]) -> _Eye:

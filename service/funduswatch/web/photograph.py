@@ -1,9 +1,9 @@
 """One photograph's page, which is also its sheet for the chart."""
 
-import json
 import re
 from collections.abc import Callable
 from datetime import datetime
+from itertools import pairwise
 from typing import Any
 
 from flask import Blueprint, abort, render_template, request
@@ -52,7 +52,7 @@ def photograph(database: Database, now: Callable[[], datetime]) -> Blueprint:
                 may_change=detail.run["status"] in (*UNFINISHED, Status.REJECTED, Status.FAILED),
                 sources=_SOURCES,
                 eye_source=patients.read_eye_source(connection, run_id),
-                corrections=list(map(_worded, patients.read_corrections(connection, detail.run))),
+                corrections=_corrections(connection, detail.run),
                 **(_result(connection, detail) if is_done else {}),
             )
 
@@ -90,15 +90,15 @@ def _layers(files: RunFiles) -> list[str]:
     return ["arteries", "veins"] if LAYERS["arteries"][0] in files.outputs else ["vessels"]
 
 
-def _worded(correction: ViewRow) -> ViewRow:
-    """A row of `history` with `was`: the values before the correction, as phrases."""
-    earlier = json.loads(correction["earlier"] or "{}")
-    was = [
-        f"{label} was {(EYES.get(value) if key == 'eye' else value) or 'not known'}"
-        for key, value in earlier.items()
-        if (label := _CORRECTED.get(key))
-    ]
-    return correction | {"was": was}
+def _corrections(connection: Connection, run: ViewRow) -> list[ViewRow]:
+    """Rows of `history`, each with `changes`: a label, and the values before and after."""
+    found = patients.read_corrections(connection, run["arrival_id"])
+    states = [*(each["earlier"] for each in found), run]
+    for correction, (old, new) in zip(found, pairwise(states), strict=True):
+        correction["changes"] = [
+            (label, old[key], new[key]) for key, label in _CORRECTED.items() if old[key] != new[key]
+        ]
+    return found
 
 
 def _file_name(run: ViewRow) -> str:

@@ -84,7 +84,8 @@ class Chart:
 @dataclass(frozen=True)
 class Trends:
     charts: list[Chart]
-    setups: list[Setup]
+    setups: list[str]
+    """What sets each series apart from the others, in words."""
 
 
 def trends_of(visits: Sequence[ViewRow]) -> Trends:
@@ -97,7 +98,8 @@ def trends_of(visits: Sequence[ViewRow]) -> Trends:
 
     form = max(("", TEMPORAL), key=count)
     names = [*(name + form for name in EQUIVALENTS), "tortuosity"]
-    return Trends([chart for name in names if (chart := _chart(name, visits, series))], setups)
+    charts = [chart for name in names if (chart := _chart(name, visits, series))]
+    return Trends(charts, _differences(setups))
 
 
 def _setup_of(photograph: ViewRow) -> Setup:
@@ -119,6 +121,21 @@ def _place_in(setups: list[Setup], setup: Setup) -> int:
             return place
     setups.append(setup)
     return len(setups) - 1
+
+
+def _differences(setups: Sequence[Setup]) -> list[str]:
+    traits = [
+        (
+            setup.camera or "camera not recorded",
+            setup.models,
+            f"measurements version {setup.version}",
+            f"{setup.um_per_px:g} µm/px" if setup.um_per_px else "no scale",
+            f"field of {setup.field_px:.0f} px",
+        )
+        for setup in setups
+    ]
+    differing = [column for column in zip(*traits, strict=True) if len(set(column)) > 1]
+    return ["; ".join(column[place] for column in differing) for place in range(len(setups))]
 
 
 def _chart(name: str, visits: Sequence[ViewRow], series: Sequence[int]) -> Chart | None:
