@@ -11,7 +11,7 @@ demo: $(READY)
 
 # OpenMP's threads wait by spinning, so scikit-learn's fits crawl when the other cores are busy.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist loadfile $(PYTEST_ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

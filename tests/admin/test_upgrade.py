@@ -11,6 +11,7 @@ from funduswatch.core.clock import utc_now
 from funduswatch.imaging.encode import encode_jpeg
 from funduswatch.imaging.sample import sample_dicom
 from tests.support.clinic import PATIENT_PATTERNS, arrivals, photograph
+from tests.support.pictures import dicom, exif_with, saved
 from tests.support.released import released_source
 from tests.support.service import Site, files_in, traces
 
@@ -40,6 +41,13 @@ def released(tmp_path_factory, retina, pytestconfig):
     run("serve", "--once", FUNDUSWATCH_JOB_SECONDS="0.001", FUNDUSWATCH_MAX_ATTEMPTS="1")
     files = arrivals(retina) | {
         "IMG0001.dcm": sample_dicom(photograph(retina, 420), "P200", "Babbage^Charles"),
+        "P700_exif.jpg": saved(
+            photograph(retina, 432), "JPEG", exif=exif_with("2019:07:08 09:10:11")
+        ),
+        "2020-01-31/P700_path.jpg": encode_jpeg(photograph(retina, 436)),
+        "issued.dcm": dicom(
+            photograph(retina, 440), IssuerOfPatientID="north", StudyDate="20150304"
+        ),
         "half.jpg": encode_jpeg(photograph(retina, 412))[:9000],
         "P400_erased.jpg": encode_jpeg(photograph(retina, 416)),
         "P500_old.jpg": encode_jpeg(photograph(retina, 424)),
@@ -130,4 +138,30 @@ def test_its_patients_can_be_forgotten_wherever_it_left_their_files(clinic):
     assert "processed/IMG0001.dcm" not in report
     for name in ("Failed^Fay", "Somerville"):
         assert traces(clinic.root / "state", name) + traces(clinic.root / "outbox", name) == []
+    clinic.run("verify")
+
+
+def test_its_photographs_get_their_dates_and_can_be_corrected(clinic):
+    outbox = files_in(clinic.outbox)
+    clinic.configure(taken_at_patterns=[r"(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)"])
+    clinic.serve_once()
+    query = (
+        "SELECT taken_at, taken_at_source, patient_issuer FROM photographs WHERE source_path = ?"
+    )
+    paths = ("issued.dcm", "P700_exif.jpg", "2020-01-31/P700_path.jpg", "P1000_OS.jpg")
+    assert [row for path in paths for row in clinic.sql(query, path)] == [
+        ("2015-03-04", "dicom", "north"),
+        ("2019-07-08T09:10:11", "exif", None),
+        ("2020-01-31", "path", None),
+        (None, None, None),
+    ]
+    assert files_in(clinic.outbox).items() >= outbox.items()
+    flagged = "SELECT patient_id FROM photographs WHERE flags LIKE '%two_patients%' ORDER BY 1"
+    assert clinic.sql(flagged) == [("P100",), ("P1000",)]
+    clinic.run("verify")
+
+    clinic.run("correct", clinic.row("issued.dcm")["run_id"], "--patient", "P8", "--reason", "typo")
+    record = json.loads(clinic.output("issued.dcm", "result.json").read_text())
+    assert (record["patient_id"], record["taken_at"]) == ("P8", "2015-03-04")
+    assert not clinic.output("issued.dcm", "report.dcm").exists()
     clinic.run("verify")
