@@ -11,6 +11,7 @@ from funduswatch.cli import (
     audit,
     backup,
     compare,
+    compare,
     correct,
     evaluate,
     forget,
@@ -25,7 +26,7 @@ from funduswatch.cli import (
 from funduswatch.core.errors import FunduswatchError
 
 _COMMANDS: dict[str, list[Any]] = {
-    "Images": [segment.segment, compare.compare, serve.serve, serve.demo],
+    "Images": [segment.segment, compare.compare, compare.compare, serve.serve, serve.demo],
     "Records": [
         status.status,
         audit.audit,

@@ -12,11 +12,12 @@ from funduswatch.retina.registration.vessel_map import DIAMETER, Places, VesselM
 from funduswatch.retina.registration.warp import RADIUS, TERMS, apply, fill_terms, undo
 
 # Distances are in pixels of the map with the wider angle of view.
-# Each round pairs every so many points, within such a distance.
-_ROUGH_ROUNDS = ((4, 16.0), (4, 12.0), (4, 9.0), (4, 7.0), (4, 5.0), (4, 4.0))
-_CLOSER_ROUNDS = ((3, 8.0), (3, 6.0), (3, 4.0), (2, 3.0))
+# Each round pairs the points that lie within one of these.
+_ROUGH_REACHES, _CLOSER_REACHES = (18.0, 13.0, 9.0, 6.0, 4.0), (8.0, 5.0, 3.0)
+_ROUGH_EVERY = 4
 _ON_LINE = 2.0
-_HOPELESS_SHARE = 0.3
+_HOPELESS_SHARE, WHOLE_SHARE = 0.3, 0.75
+_MAX_PASSES = 5
 _MIN_COSINE = math.cos(math.radians(25))
 _HALF_STEP = 3.5
 # How far the affine, quadratic and cubic terms may be expected to move the field's rim.
@@ -59,6 +60,11 @@ class Fit:
     share: float
     """That over all the centre line in the common view, on the map that has less of it."""
 
+    @property
+    def evidence(self) -> float:
+        """Chance can give a long stretch of a dense map, or most of a small view, but not both."""
+        return self.shared_length * self.share**2
+
 
 def unit_of(coefficients: Places) -> float:
     """A pixel of the map with the wider angle of view, in those of the fixed map."""
@@ -80,12 +86,21 @@ def pair_up(
 
 def refine(moving: VesselMap, fixed: VesselMap, coefficients: Places) -> Fit:
     """Improve a candidate's warp. One that fits hardly better than chance is given up early."""
-    for rounds in (_ROUGH_ROUNDS, _CLOSER_ROUNDS):
-        for every, reach in rounds:
-            coefficients = _improve(moving, fixed, coefficients, reach, every, [_USUAL_BENDS])
-        fit = _assess(moving, fixed, coefficients, every)
+    share = 0.0
+    # A warp that fits only one part of the view takes in more of it with each pass.
+    for _ in range(_MAX_PASSES):
+        for reach in _ROUGH_REACHES:
+            coefficients = _improve(
+                moving, fixed, coefficients, reach, _ROUGH_EVERY, [_USUAL_BENDS]
+            )
+        fit = _assess(moving, fixed, coefficients, _ROUGH_EVERY)
         if fit.share < _HOPELESS_SHARE:
             return fit
+        if fit.share < share + 0.02 or fit.share > WHOLE_SHARE:
+            break
+        share = fit.share
+    for reach in _CLOSER_REACHES:
+        coefficients = _improve(moving, fixed, coefficients, reach, 3, [_USUAL_BENDS])
     for _ in range(2):
         coefficients = _improve(moving, fixed, coefficients, _ON_LINE, 1, _BENDS_TRIED)
     return _assess(moving, fixed, coefficients, 1)

@@ -1,4 +1,4 @@
-"""Find rough similarities between two maps, at any rotation, with no help from the landmarks.
+"""Find rough similarities between two maps, at any rotation.
 
 A point on a main vessel is described by the directions of the vessels round it, on a grid that is
 turned to its own vessel. A few points of one map are looked up among many of the other. Matches
@@ -23,18 +23,25 @@ _CELLS_PER_SPACING, _BLUR_SPACINGS = 3, 0.5
 # It is symmetric, so that the description for the opposite direction is the same one backwards.
 _GRID = np.array([x + 1j * y for y in range(-4, 5) for x in range(-4, 5) if x * x + y * y <= 20])
 _QUERIES, _QUERY_SHARE, _INDEXED_POINTS = 160, 0.6, 1800
-_ZOOM_STEP, _ZOOM_STEPS = 1.26, 4
+_ZOOM_STEP, _MAX_ZOOM = 1.26, 3.0
+# Zooms are tried this many steps either way. A disc's diameter can be out by half.
+_ZOOM_STEPS, _STEPS_BY_DISCS = 4, 2
 _SEEDS, _MIN_AGREEING = 48, 4
 _MIN_COSINE = math.cos(math.radians(20))
 
 
-def find_candidates(moving: VesselMap, fixed: VesselMap) -> Iterator[tuple[int, Places]]:
-    """For each zoom, the likeliest first: how many matches agree, and their warp's coefficients."""
+def find_candidates(
+    moving: VesselMap, fixed: VesselMap, expected_zoom: float | None
+) -> Iterator[tuple[int, Places]]:
+    """For each zoom, the likeliest first: how many matches agree, and their warp's coefficients.
+
+    A zoom is how much larger the retina is on the fixed map.
+    """
     queries, indexed = _Described(moving), _Described(fixed)
     asked = _main_points(moving, round(max(_QUERY_SHARE * len(moving.places), _QUERIES)))
     asked = asked[:: max(1, round(len(asked) / _QUERIES))]
     known = _main_points(fixed, _INDEXED_POINTS)
-    for zoom in _zooms(moving, fixed):
+    for zoom in _zooms(expected_zoom):
         offered = known[:: round(2 * max(zoom, 1))]
         forwards = queries.at(asked, _SPACING * max(1 / zoom, 1))
         both_ways = np.stack([forwards, forwards[:, ::-1]], axis=1).reshape(2 * len(asked), -1)
@@ -50,12 +57,10 @@ def find_candidates(moving: VesselMap, fixed: VesselMap) -> Iterator[tuple[int, 
             yield int(agreeing.sum()), _similarity(sources[agreeing], targets[agreeing])
 
 
-def _zooms(moving: VesselMap, fixed: VesselMap) -> list[float]:
-    """How much larger the retina may be on the fixed map. The discs only say what to try first."""
-    ours, theirs = moving.view.disc_diameter, fixed.view.disc_diameter
-    likeliest = math.log(theirs / ours, _ZOOM_STEP) if ours and theirs else 0
-    steps = sorted(range(-_ZOOM_STEPS, _ZOOM_STEPS + 1), key=lambda step: abs(step - likeliest))
-    return [_ZOOM_STEP**step for step in steps]
+def _zooms(expected: float | None) -> list[float]:
+    likeliest = round(math.log(min(max(expected or 1, 1 / _MAX_ZOOM), _MAX_ZOOM), _ZOOM_STEP))
+    reach = _STEPS_BY_DISCS if expected else _ZOOM_STEPS
+    return [_ZOOM_STEP ** (likeliest + step) for step in sorted(range(-reach, reach + 1), key=abs)]
 
 
 def _main_points(vessels: VesselMap, count: int) -> Indices:
