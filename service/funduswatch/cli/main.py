@@ -11,7 +11,6 @@ from funduswatch.cli import (
     audit,
     backup,
     compare,
-    compare,
     correct,
     evaluate,
     forget,
@@ -26,7 +25,7 @@ from funduswatch.cli import (
 from funduswatch.core.errors import FunduswatchError
 
 _COMMANDS: dict[str, list[Any]] = {
-    "Images": [segment.segment, compare.compare, compare.compare, serve.serve, serve.demo],
+    "Images": [segment.segment, compare.compare, serve.serve, serve.demo],
     "Records": [
         status.status,
         audit.audit,
