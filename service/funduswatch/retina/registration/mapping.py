@@ -21,6 +21,7 @@ from funduswatch.retina.registration.vessel_map import (
     VesselMap,
     View,
 )
+from funduswatch.retina.registration.warp import Frame
 
 _EVERY = 4
 # No eye has a third as many, but a mask of noise may.
@@ -32,6 +33,7 @@ def map_tree(
 ) -> VesselMap:
     """The map of a tree that was traced in the (H, W) vessel `mask`."""
     graph, zoom = tree.graph, DIAMETER / field.diameter_px
+    frame = Frame(*field.centre_px, field.diameter_px, field.orientation.is_mirror_image)
     counts = (np.diff(graph.starts) - 1) // _EVERY
     counts[(counts < MIN_SEGMENT_POINTS) | (np.cumsum(counts) > _MAX_POINTS)] = 0
     segment_of = np.repeat(np.arange(len(counts)), counts)
@@ -41,24 +43,26 @@ def map_tree(
     points = centre_points(levels, graph.points_px, graph.widths_px, kept)
     chances = tree.artery_probability
     return VesselMap.of(
-        _view(tree, field, quality),
-        (points - field.centre_px) * zoom @ np.array([1, 1j]),
+        _view(tree, field, frame, quality),
+        frame.to_map(points),
         segment_of,
         tree.widths_px[kept] * zoom,
         np.full(len(kept), np.nan) if chances is None else chances[kept],
     )
 
 
-def _view(tree: VesselTree, field: Field, quality: Quality) -> View:
+def _view(tree: VesselTree, field: Field, frame: Frame, quality: Quality) -> View:
     zoom, anchors, blur_px = DIAMETER / field.diameter_px, tree.anchors, tree.fitted.blur_px
 
     def on_map(xy: Any) -> Any:
-        return (np.subtract(xy, field.centre_px) * zoom).round(1).tolist()
+        places = frame.to_map(np.array(xy, np.float64))
+        return np.stack([places.real, places.imag], axis=-1).round(1).tolist()
 
     corners = cv2.approxPolyDP(field.outline_px.astype(np.float32), 2 / zoom, True)
     return View(
         centre_px=field.centre_px,
         diameter_px=field.diameter_px,
+        is_mirror_image=frame.is_mirror_image,
         outline=on_map(corners[:, 0]),
         disc=on_map(anchors.disc_px) if anchors else None,
         disc_diameter=anchors.disc_diameter_px * zoom if anchors else None,

@@ -47,6 +47,8 @@ class View(BaseModel):
     centre_px: tuple[float, float]
     diameter_px: PositiveFloat
     """The field, in the photograph's own pixels."""
+    is_mirror_image: bool = False
+    """Whether the camera mirrors its pictures. The map is then mirrored back, in y."""
     outline: Annotated[tuple[_Point, ...], Field(min_length=3)]
     disc: _Point | None
     disc_diameter: PositiveFloat | None

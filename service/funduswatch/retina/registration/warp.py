@@ -70,17 +70,19 @@ class Frame:
     x_px: float
     y_px: float
     diameter_px: float
+    is_mirror_image: bool
 
     @classmethod
     def of(cls, view: View) -> Self:
-        return cls(*view.centre_px, view.diameter_px)
+        return cls(*view.centre_px, view.diameter_px, view.is_mirror_image)
 
     def to_map(self, xy: Floats) -> Places:
         x, y = xy.T
-        return np.asarray((x - self.x_px + 1j * (y - self.y_px)) * (DIAMETER / self.diameter_px))
+        places: Places = (x - self.x_px + 1j * (y - self.y_px)) * (DIAMETER / self.diameter_px)
+        return places.conj() if self.is_mirror_image else places
 
     def to_pixels(self, places: Places) -> Floats:
-        offsets = places * (self.diameter_px / DIAMETER)
+        offsets = (places.conj() if self.is_mirror_image else places) * (self.diameter_px / DIAMETER)
         return np.column_stack([offsets.real + self.x_px, offsets.imag + self.y_px])
 
 
