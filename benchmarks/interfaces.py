@@ -70,3 +70,26 @@ def measure(photograph: Path, files: int) -> None:
                 )
                 done += files
                 say(f"  {folder.name}", "{:7.3f} {:13.2f} {:15.3f} {:8.3f}".format(*figures))
+
+
+def measure_small_dicom(photographs: list[Path], files: int) -> None:
+    """Folders of small JPEGs and of the same pictures as DICOM take turns in one service."""
+    pictures = [
+        cv2.resize(cv2.imread(path, cv2.IMREAD_COLOR_RGB), _SIZES["0.3 MP"], interpolation=cv2.INTER_AREA)
+        for path in photographs[:files]
+    ]
+    seconds, done = {"jpg": [], "dcm": []}, 0
+    with scratch_site() as site, site.serving():
+        for turn in range(3):
+            forms = [_forms(rgb, turn) for rgb in pictures]
+            for suffix, series in seconds.items():
+                folder = site.root / f"{suffix} {turn}"
+                for number, form in enumerate(forms):
+                    site.drop(f"{number}.{suffix}", form[suffix], folder)
+                series.append(_served_seconds(site, folder, done, len(forms)) / len(forms))
+                done += len(forms)
+    jpeg, dicom = map(statistics.median, seconds.values())
+    say(
+        "A 0.3 MP DICOM against a JPEG (target 1.5 times)",
+        f"{dicom / jpeg:.2f} times: {dicom:.3f} s and {jpeg:.3f} s an image",
+    )

@@ -13,7 +13,7 @@ from benchmarks import interfaces, large_share, throughput
 
 
 def main() -> None:
-    parts = ("interfaces", "drain", "latency", "backlog", "handled", "burst")
+    parts = ("interfaces", "dicom", "drain", "latency", "backlog", "handled", "burst")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
@@ -27,6 +27,8 @@ def main() -> None:
     photographs = [path.read_bytes() for path in paths]
     if "interfaces" in given.only:
         interfaces.measure(paths[0], scaled(12))
+    if "dicom" in given.only:
+        interfaces.measure_small_dicom(paths, scaled(30))
     if "drain" in given.only:
         throughput.measure_draining(paths, scaled(200))
     if "latency" in given.only:

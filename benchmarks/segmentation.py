@@ -1,4 +1,4 @@
-"""The default model, file to mask, against a small neural network on ONNX Runtime.
+"""`segment` and `analyse`, from a file, against a small neural network on ONNX Runtime.
 
 python -m benchmarks.segmentation DATA_FOLDER [--model M]
 
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import cv2
@@ -24,14 +25,14 @@ from funduswatch.training.examples import read_manifest
 YARDSTICK_SIZES = {"drive": 512, "stare": 512, "chase": 512, "hrf": 1024}
 
 
-def compare(title: str, paths: list[Path], size: int, model: str | None) -> None:
+def compare(title: str, paths: list[Path], size: int, work: Callable[[Path], object]) -> None:
     network, rows = yardstick.network(), []
     for path in [paths[0], *paths]:
         start = time.process_time()
-        _ = funduswatch.segment(path, model).mask
+        work(path)
         rows.append((time.process_time() - start, yardstick.seconds(network, path, size)))
     ours, theirs = map(statistics.median, zip(*rows[1:], strict=True))
-    print(f"| {title} | {ours:.3f} | {size} | {theirs:.3f} | {theirs / ours:.1f} |", flush=True)
+    print(f"| {title} | {ours:.3f} | {size} | {theirs:.3f} | {theirs / ours:.2f} |", flush=True)
 
 
 def command(*arguments: object) -> str:
@@ -60,6 +61,14 @@ def main() -> None:
         name: [row.image for row in read_manifest(arguments.data / "manifest.csv", "test", [name])]
         for name in YARDSTICK_SIZES
     }
+
+    def segment(path: Path) -> object:
+        return funduswatch.segment(path, arguments.model).mask
+
+    def analyse(path: Path) -> object:
+        found = funduswatch.analyse(path, arguments.model)
+        return found.measurements, found.artery_vein, found.anatomy.disc_mask
+
     with tempfile.TemporaryDirectory() as scratch:
         # Commands come first: a child's peak memory counts what this process held at the fork.
         print("funduswatch --help:", command("--help"))
@@ -72,11 +81,12 @@ def main() -> None:
         threadpool_limits(1)
         print("\n| Input | Ours, s | Network's size | Network, s | Ratio |\n" + "|---" * 5 + "|")
         for name, size in YARDSTICK_SIZES.items():
-            compare(name, images[name], size, arguments.model)
+            compare(f"segment, {name}", images[name], size, segment)
         large = [Path(scratch, path.name) for path in images["hrf"][:5]]
         for source, target in zip(images["hrf"], large, strict=False):
             cv2.imwrite(target, cv2.resize(cv2.imread(source), (6000, 4000)))
-        compare("24-megapixel JPEG", large, 1024, arguments.model)
+        compare("segment, 24-megapixel JPEG", large, 1024, segment)
+        compare("analyse, hrf", images["hrf"], 1024, analyse)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
 """How fast the service drains a folder, and how soon a capture is done. Part of `product`."""
 
+import re
 import subprocess
 import sys
 import time
 from datetime import datetime
 from pathlib import Path
+
+import psutil
 
 from benchmarks.bench_site import (
     capture_seconds,
@@ -44,15 +47,32 @@ def drain_rate(photographs: list[bytes], total: int, **settings) -> float:
             f"Draining {total} HRF JPEGs, {len(workers)} worker(s)",
             f"{rate:.2f} a second; CPU each: worker {worker_ms:.0f} ms, supervisor {own_ms:.0f} ms",
         )
+        peak_mib = max(map(_peak_mib, workers))
+        sizes_mb = [_size_mb(path.parent) for path in site.outbox.rglob("result.json")]
+        say("  A worker's peak memory (target 400 MiB)", f"{peak_mib:.0f} MiB")
+        say(
+            "  A result's folder (target 3.6 MB)",
+            f"mean {sum(sizes_mb) / len(sizes_mb):.2f} MB, largest {max(sizes_mb):.2f} MB",
+        )
         return rate
+
+
+def _peak_mib(process: psutil.Process) -> float:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+
+def _size_mb(folder: Path) -> float:
+    return sum(path.stat().st_size for path in folder.iterdir()) / 1e6
 
 
 def measure_draining(paths: list[Path], total: int) -> None:
     photographs = [path.read_bytes() for path in paths]
     peer = yardstick_rate(paths[:: max(1, len(paths) // min(total, 15))])
     say("Two yardstick processes at 1024", f"{peer:.2f} a second")
-    two, one = (drain_rate(photographs, total, workers=workers) for workers in (2, 1))
-    say("  Against the yardstick (target 2x)", f"{two / peer:.2f}x")
+    two = drain_rate(photographs, total, workers=2)
+    say("  Against the yardstick (target 2.5x)", f"{two / peer:.2f}x")
+    one = drain_rate(photographs, total, workers=1)
     say("  Two workers against one (target 1.7x)", f"{two / one:.2f}x")
 
 

@@ -10,7 +10,7 @@ from funduswatch import Reason
 from funduswatch.core.settings import Settings, SettingsError
 from funduswatch.pipeline.metadata import Options
 from funduswatch.pipeline.worker import process_image
-from funduswatch.retina.tasks import load_models
+from funduswatch.retina.tasks import TASKS, load_models
 from funduswatch.workers.cluster import ClusterWorkers
 from funduswatch.workers.local import start_workers
 from funduswatch.workers.protocol import JobFailedError, WorkersUnavailableError
@@ -48,11 +48,12 @@ def submit(workers, data):
     return workers.submit(data, load_models(), Options())
 
 
-def local_mask_sha256(data):
-    return process_image(data, load_models(), Options()).metadata.outputs["mask.png"]
+def findings(result):
+    """Every file, and all of `result.json` that does not depend on the clock."""
+    return result.files, result.metadata.model_dump(exclude={"timings_ms"})
 
 
-def test_masks_equal_the_local_ones_and_a_killed_worker_loses_none(cluster):
+def test_results_equal_the_local_ones_and_a_killed_worker_loses_none(cluster):
     cluster.start_scheduler()
     doomed, _ = (cluster.start_worker(preload=OBSERVED) for _ in range(2))
     (cluster.folder / "hold").touch()
@@ -63,8 +64,11 @@ def test_masks_equal_the_local_ones_and_a_killed_worker_loses_none(cluster):
         until((cluster.folder / f"job-{doomed.pid}").exists)
         cluster.kill(doomed)
         (cluster.folder / "hold").unlink()
-        masks = [future.result(120).metadata.outputs["mask.png"] for future in futures]
-        assert masks == [local_mask_sha256(data) for data in IMAGES]
+        for future, data in zip(futures, IMAGES, strict=True):
+            result = future.result(120)
+            assert findings(result) == findings(process_image(data, load_models(), Options()))
+            assert result.metadata.models.keys() == {task.name for task in TASKS}
+            assert {"mask.png", "disc.png", "artery_vein.png"} <= result.files.keys()
 
         assert submit(workers, b"%PDF-1.4").result(120).reason is Reason.DOCUMENT
         with pytest.raises(JobFailedError) as caught:

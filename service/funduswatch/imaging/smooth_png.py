@@ -27,7 +27,7 @@ _State = tuple[np.uint64, np.uint64]
 
 def compress_rows(plane: NDArray[np.uint8]) -> bytes:
     """The content of the IDAT chunk for an (H, W) plane of 8-bit grey."""
-    rows = _filter(np.require(plane, requirements="CW"))
+    rows = _filter(np.require(plane, requirements=["C", "W"]))
     codes, lengths, header, header_bits = _huffman_code()
     stream = _encode(rows, codes, lengths, header, header_bits)
     return b"".join([_ZLIB_HEADER, stream.data, isal_zlib.adler32(rows.data).to_bytes(4)])
