@@ -48,6 +48,10 @@ def submit(workers, data):
     return workers.submit(data, load_models(), Options())
 
 
+def locally(data):
+    return process_image(data, load_models(), Options())
+
+
 def findings(result):
     """Every file, and all of `result.json` that does not depend on the clock."""
     return result.files, result.metadata.model_dump(exclude={"timings_ms"})
@@ -66,7 +70,7 @@ def test_results_equal_the_local_ones_and_a_killed_worker_loses_none(cluster):
         (cluster.folder / "hold").unlink()
         for future, data in zip(futures, IMAGES, strict=True):
             result = future.result(120)
-            assert findings(result) == findings(process_image(data, load_models(), Options()))
+            assert findings(result) == findings(locally(data))
             assert result.metadata.models.keys() == {task.name for task in TASKS}
             assert {"mask.png", "disc.png", "artery_vein.png"} <= result.files.keys()
 
@@ -104,7 +108,7 @@ def test_the_service_loses_nothing_when_the_scheduler_is_killed(cluster, tmp_pat
         finally:
             service.terminate()
     assert service.returncode == 0
-    assert done() == [local_mask_sha256(data) for data in IMAGES]
+    assert done() == [locally(data).metadata.outputs["mask.png"] for data in IMAGES]
 
     command = [sys.executable, "-m", "funduswatch", "segment", "incoming", "--out", "out"]
     said = subprocess.check_output([*command, "--config", config], cwd=tmp_path, text=True)
