@@ -46,16 +46,19 @@ def test_knudtsons_formulas_give_the_worked_example():
 
 
 @pytest.mark.parametrize(
-    "shot",
-    [{}, {"turn": 197}, {"blur_px": 2.5}, {"noise": 3}, {"mask_excess_px": 3}],
+    ("shot", "within"),
+    [
+        *((shot, 0.01) for shot in ({}, {"turn": 197}, {"noise": 3}, {"mask_excess_px": 3})),
+        ({"reflex": 0.5}, 0.025),
+        # The fit expects a central reflex where blur would hide one, and these vessels have none.
+        ({"blur_px": 2.5}, 0.055),
+    ],
     ids=str,
 )
-def test_equivalents_are_known_whatever_the_turn_the_blur_or_the_masks_width(shot):
+def test_equivalents_are_known_whatever_the_turn_the_blur_or_the_masks_width(shot, within):
     found, _ = DrawnEye(STAR, **shot).measure(scale=Scale(10, "dicom"))
-    # The fit expects a central reflex where blur would hide one, and these vessels have none.
-    within = 0.065 if "blur_px" in shot else 0.04
     assert (found.crae_px, found.crve_px) == pytest.approx((CRAE, CRVE), rel=within)
-    assert found.avr == pytest.approx(CRAE / CRVE, abs=0.02)
+    assert found.avr == pytest.approx(CRAE / CRVE, abs=0.01)
     temporal = merged("artery", 12, 11, 7, 6), merged("vein", 16, 15, 8, 7)
     assert (found.crae_temporal_px, found.crve_temporal_px) == pytest.approx(temporal, rel=within)
     assert found.crae_um == pytest.approx(10 * found.crae_px, rel=1e-4)
@@ -68,18 +71,22 @@ def test_equivalents_are_known_whatever_the_turn_the_blur_or_the_masks_width(sho
 def test_each_zone_has_its_own_density_and_calibre():
     found, _ = DrawnEye([*STAR, ray(95, 20, "artery", start=3.3)]).measure()
     widths = np.array(list(ARTERIES.values()))
-    in_b, in_c = widths.sum(), 3 * widths.sum() + 1.7 * 20
+    # The two thinnest are under 1/25 of the disc's diameter, and count in part.
+    counted = widths * np.minimum((widths / 160 - 0.01) / 0.03, 1)
+    in_b, in_c = counted.sum(), 3 * counted.sum() + 1.7 * 20
     assert found.artery_density_zone_b_fraction == pytest.approx(
         in_b / (5 * math.pi * 80), rel=0.03
     )
     assert found.artery_density_zone_c_fraction == pytest.approx(
         in_c / (21 * math.pi * 80), rel=0.03
     )
-    assert found.artery_calibre_zone_b_px == pytest.approx(widths @ widths / in_b, rel=0.03)
-    weighted = (3 * widths @ widths + 1.7 * 20**2) / in_c
+    assert found.artery_calibre_zone_b_px == pytest.approx(counted @ widths / in_b, rel=0.03)
+    weighted = (3 * counted @ widths + 1.7 * 20**2) / in_c
     assert found.artery_calibre_zone_c_px == pytest.approx(weighted, rel=0.03)
     painted = 4.2 * RADIUS * sum(VEINS.values())
-    assert found.vein_density_fraction == pytest.approx(painted / 900**2, rel=0.03)
+    assert found.vein_density_fraction == pytest.approx(
+        painted / (900**2 - math.pi * 80**2), rel=0.03
+    )
     assert found.crae_px == pytest.approx(CRAE, rel=0.03)
     assert found.vein_tortuosity_ratio == pytest.approx(1, abs=0.001)
     assert found.vein_curvature_zone_c_per_disc_diameter < 0.15
@@ -127,14 +134,39 @@ def test_arcs_and_waves_have_their_curvature_and_tortuosity():
     # The wave is five disc diameters long, in eight arcs of 90 degrees to alternate sides.
     headings = np.abs(np.linspace(0, 8, 2400) % 2 - 1) * np.pi / 2 - np.pi / 4
     wave = Vessel(2 - 4.5j + np.cumsum(1j * np.exp(1j * headings)) * 10 / 2400, 8, "vein")
-    found, _ = DrawnEye([arc, wave]).measure()
+    eye = DrawnEye([arc, wave])
+    found, _ = eye.measure()
     assert found.artery_curvature_per_disc_diameter == pytest.approx(1, rel=0.05)
     assert found.artery_tortuosity_ratio == pytest.approx(0.49 / math.sin(0.49), abs=0.003)
     assert found.artery_tortuosity_density_per_disc_diameter == pytest.approx(0, abs=0.01)
+    # A vessel leads away from its disc.
+    found, _ = eye.measure(replace(eye.tree, anchors=Anchors((610, 0), 2 * RADIUS)))
     # Smoothing rounds off the wave's sudden changes of curvature, so it reads low.
-    assert found.vein_curvature_per_disc_diameter == pytest.approx(4 * math.pi / 5, rel=0.15)
+    assert found.vein_curvature_per_disc_diameter == pytest.approx(4 * math.pi / 5, rel=0.12)
     excess = math.pi / 4 / math.sin(math.pi / 4) - 1
-    assert found.vein_tortuosity_density_per_disc_diameter == pytest.approx(7 * excess / 5, rel=0.1)
+    assert found.vein_tortuosity_density_per_disc_diameter == pytest.approx(
+        7 * excess / 5, rel=0.05
+    )
+
+
+def test_gaps_and_scraps_in_the_mask_change_little(star):
+    whole, _ = star.measure()
+    broken = [
+        Vessel(part, each.width_px, each.kind)
+        for each in STAR
+        for part in (each.line[:350], each.line[450:])
+    ]
+    scrap = ray(95, 14, "artery", start=2.4, end=2.65)
+    found, _ = DrawnEye([*broken, scrap]).measure()
+    for key in ("crae_px", "crve_px", "artery_density_zone_b_fraction", "vein_calibre_zone_c_px"):
+        assert getattr(found, key) == pytest.approx(getattr(whole, key), rel=0.02), key
+
+
+def test_two_vessels_that_meet_at_their_tips_make_no_bend():
+    meeting = [straight(polar(1.1, side * 40), 5, 9, "artery") for side in (-1, 1)]
+    found, _ = DrawnEye(meeting).measure()
+    assert found.artery_tortuosity_ratio == pytest.approx(1, abs=0.003)
+    assert found.artery_tortuosity_density_per_disc_diameter < 0.005
 
 
 def test_a_zone_that_leaves_the_field_is_null_and_the_temporal_forms_stay(star):
@@ -176,8 +208,8 @@ def test_what_is_not_known_is_the_reason(star):
         assert kept not in reasons
 
 
-def rows_of(tree, um_per_px=None):
-    return list(csv.DictReader(io.StringIO(encode_segments(tree, um_per_px).decode())))
+def rows_of(tree, um_per_px=None, **options):
+    return list(csv.DictReader(io.StringIO(encode_segments(tree, um_per_px, **options).decode())))
 
 
 def test_the_table_of_segments_follows_each_vessel_through_a_fork_and_a_crossing():
@@ -205,6 +237,21 @@ def test_the_table_of_segments_follows_each_vessel_through_a_fork_and_a_crossing
     assert float(trunk["length_disc_diameters"]) == pytest.approx(1.15, abs=0.06)
     assert float(trunk["calibre_um"]) == pytest.approx(110, abs=3)
     assert float(trunk["tortuosity_ratio"]) == pytest.approx(1, abs=0.005)
+
+
+def test_the_table_names_the_vessels_that_each_equivalent_merged(star):
+    rows = rows_of(star.tree, unmeasured={"crve"})
+
+    def widths(name):
+        return [round(float(r["calibre_px"])) for r in rows if name in r["equivalents"].split()]
+
+    assert sorted(widths("crae")) == [6, 7, 9, 10, 11, 12]
+    assert sorted(widths("crve_temporal")) == [7, 8, 15, 16]
+    assert widths("crve") == []
+    for row in rows:
+        line = list(map(int, row["centre_line_px"].split()))
+        ends = [float(row[f"{end}_{axis}_px"]) for end in ("start", "end") for axis in "xy"]
+        assert line[:2] + line[-2:] == (pytest.approx(ends, abs=0.6) if row["equivalents"] else [])
 
 
 def test_the_table_leaves_empty_what_is_not_known(star):

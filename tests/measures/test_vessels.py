@@ -40,7 +40,7 @@ def bar(width, degrees, length=600, start=None):
 def test_a_bar_has_its_width_and_is_straight_at_any_angle(width, diameter):
     for degrees in ANGLES:
         found = measure(bar(width, degrees), diameter)
-        assert found.calibre_median_px == pytest.approx(width, abs=0.5), degrees
+        assert found.calibre_median_px == pytest.approx(width, abs=0.35), degrees
         assert found.tortuosity_ratio == pytest.approx(1, abs=0.005), degrees
         assert found.centre_line_length_px == pytest.approx(600 - width, rel=0.025), degrees
         assert found.branch_point_count == 0

@@ -46,20 +46,26 @@ def photograph(cover, blur_px=1.0, noise=0.0, seed=0):
 
 
 class DrawnEye:
-    """`turn` is the fovea's direction in degrees. The field ends at `view` disc radii nasally."""
+    """`turn` is the fovea's direction in degrees. The field ends at `view` disc radii nasally.
 
-    def __init__(self, vessels, turn=0, view=9, blur_px=1.0, noise=1.0, mask_excess_px=0):
+    The middle third of an artery is lighter by the share `reflex` of its depth, and of a vein by
+    half of that. It is a flat stripe, which is not the shape that the fit assumes.
+    """
+
+    def __init__(self, vessels, turn=0, view=9, blur_px=1.0, noise=1.0, mask_excess_px=0, reflex=0):
         lines = [CENTRE + RADIUS * polar(each.line, turn) for each in vessels]
         y, x = np.mgrid[:SIDE, :SIDE]
         self.fov = ((x + 1j * y - CENTRE) * polar(1, -turn)).real > -view * RADIUS
-        inside = np.full((SIDE, SIDE), -99.0)
+        inside, light = np.full((SIDE, SIDE), -99.0), np.zeros((SIDE, SIDE))
         trees = [KDTree(np.column_stack([line.real, line.imag])) for line in lines]
         for tree, each in zip(trees, vessels, strict=True):
             corners, reach = tree.data.astype(np.int32), round(each.width_px) + 12
             near = cv2.polylines(np.zeros((SIDE, SIDE), np.uint8), [corners], False, 1, reach) > 0
             away = tree.query(np.column_stack([x[near], y[near]]))[0]
             inside[near] = np.maximum(inside[near], each.width_px / 2 - away)
-        self.rgb = photograph((inside + 0.5).clip(0, 1), blur_px, noise)
+            stripe = (each.width_px / 6 + 0.5 - away).clip(0, 1) / (1 + (each.kind == "vein"))
+            light[near] = np.maximum(light[near], reflex * stripe)
+        self.rgb = photograph((inside + 0.5).clip(0, 1) - light, blur_px, noise)
         self.mask = (inside > -mask_excess_px / 2) & self.fov
         graph = trace_graph(self.mask, self.fov, 1024)
         nearest = np.argmin([tree.query(graph.points_px)[0] for tree in trees], axis=0)

@@ -260,7 +260,7 @@ REGIONAL = (
         "tortuosity",
         "tortuosity",
         (RATIO,),
-        "Arc over chord, of stretches a quarter to one disc diameter long",
+        "Arc over chord, of the stretch one disc diameter long round each point",
         ("TORTUOSITY", OUR_SCHEME, "tortuosity"),
     ),
     Measurement(
@@ -289,7 +289,7 @@ REGIONAL = (
         "branching_angle",
         "branching angle",
         (DEGREES,),
-        "Mean angle between the two branches of a fork, over at least three forks",
+        "Mean angle between the two branches of a fork, over at least two sure forks",
         ("BRANCH_ANGLE", OUR_SCHEME, "branching angle"),
     ),
 )

@@ -51,7 +51,7 @@ def _sample(mask: Plane, x: float, y: float) -> float:
 
 
 @inline
-def _to_edge(mask: Plane, x: float, y: float, step_x: float, step_y: float, limit: int) -> float:
+def to_edge(mask: Plane, x: float, y: float, step_x: float, step_y: float, limit: int) -> float:
     """The distance from a point inside to the edge, as the area under the mask along the ray.
 
     Unlike the place where the mask falls through one half, that is unbiased on a stepped edge.
@@ -89,18 +89,18 @@ def redraw_ends(
                 step_x, step_y = x - points[behind, 0], y - points[behind, 1]
                 length = np.sqrt(step_x**2 + step_y**2)
                 step_x, step_y = step_x / length, step_y / length
-                width = _to_edge(mask, x, y, step_y, -step_x, limit_px)
-                width += _to_edge(mask, x, y, -step_y, step_x, limit_px)
+                width = to_edge(mask, x, y, step_y, -step_x, limit_px)
+                width += to_edge(mask, x, y, -step_y, step_x, limit_px)
                 if np.hypot(x - points[end, 0], y - points[end, 1]) > 1.2 * width + 2:
                     break
-            reach = _to_edge(mask, x, y, step_x, step_y, limit_px) - width / 2
+            reach = to_edge(mask, x, y, step_x, step_y, limit_px) - width / 2
             # A ray that leaves early has met the side of a bend, which is real and stays.
             if reach > 0.5 * np.hypot(x - points[end, 0], y - points[end, 1]):
                 for back in range(redrawn):
                     share = reach * (redrawn - back) / redrawn
                     new_x, new_y = x + share * step_x, y + share * step_y
-                    left = _to_edge(mask, new_x, new_y, step_y, -step_x, limit_px)
-                    right = _to_edge(mask, new_x, new_y, -step_y, step_x, limit_px)
+                    left = to_edge(mask, new_x, new_y, step_y, -step_x, limit_px)
+                    right = to_edge(mask, new_x, new_y, -step_y, step_x, limit_px)
                     aside = (left - right) / 2 if left + right < _STRAY_WIDTH * width else 0.0
                     points[end + inward * back, 0] = new_x + aside * step_y
                     points[end + inward * back, 1] = new_y - aside * step_x
@@ -119,7 +119,7 @@ def cut_widths(mask: Plane, points: Floats, starts: Indices, limit_px: int) -> F
             if length == 0 or _sample(mask, x, y) < 0.5:
                 continue
             across_x, across_y = across_x / length, across_y / length
-            widths[index] = _to_edge(mask, x, y, across_x, across_y, limit_px) + _to_edge(
+            widths[index] = to_edge(mask, x, y, across_x, across_y, limit_px) + to_edge(
                 mask, x, y, -across_x, -across_y, limit_px
             )
     return widths

@@ -3,8 +3,6 @@
 A circle meets a trunk or else its branches, and never both, so each vessel counts once.
 """
 
-import math
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,26 +10,27 @@ from numpy.typing import NDArray
 
 from funduswatch.measures.catalogue import KINDS, ZONES, Unmeasured
 from funduswatch.measures.centre_lines import Floats
+from funduswatch.measures.courses import courses_of
+from funduswatch.measures.skeleton import Indices
 from funduswatch.measures.tree import VesselTree
 from funduswatch.measures.zones import Anchors
 
 _KNUDTSON_FACTORS = {"artery": 0.88, "vein": 0.95}
-_ALL_ROUND, _TEMPORAL = 6, 4
+_NAMES = {"artery": "crae", "vein": "crve"}
 _CIRCLES = 21
+_ZONE_B = np.linspace(*ZONES["zone_b"], _CIRCLES)
 _MIN_CIRCLES = 3
 _MIN_SHARE_IN_VIEW = 0.98
 _TEMPORAL_DEGREES = 85
+# By the name's ending: how many vessels are merged, within what angles of the fovea's direction.
 # An arcade often runs right along the temporal limit. Averaging over limits to either side lets it
 # count in part, where one limit would count it in one photograph and not in the next.
-_TEMPORAL_LIMITS_DEGREES = _TEMPORAL_DEGREES + np.linspace(-10, 10, 11)
+_FORMS = {
+    "": (6, np.array([180.0])),
+    "_temporal": (4, _TEMPORAL_DEGREES + np.linspace(-10, 10, 11)),
+}
 # Likewise, a vessel of doubtful kind counts in part: these are the probabilities that it must pass.
 _LEAST_CHANCES = np.array([0.2, 0.35, 0.5, 0.65, 0.8])
-# A width is the mean of two medians: over the circles' span and this many disc radii more, and over
-# the whole segment, which steadies it where a reflex or a shadow lies on the zone.
-_WIDTH_MARGIN_RADII = 0.25
-# An artery and a vein that touch are one segment, this much wider than the vessels that lead
-# into it or on from it.
-_PAIR_WIDTH = 1.4
 _ARCADE_SHARES_OF_AXIS = (0.6, 0.8)
 
 
@@ -41,6 +40,7 @@ class _Crossings(NamedTuple):
     artery_shares: Floats
     widths_px: Floats
     bearings_degrees: Floats
+    segments: Indices
 
     def widths_of(self, kind: str, least_chance: float = 0.5) -> Floats:
         """The widths, with 0 for the vessels that are no likelier than that to be of the kind."""
@@ -64,14 +64,10 @@ def measure_equivalents(
     tree: VesselTree, anchors: Anchors, fov: NDArray[np.bool_]
 ) -> dict[str, float | Unmeasured]:
     """CRAE and CRVE in pixels, AVR, and their temporal forms, by the catalogue's names."""
-    radii = np.linspace(*ZONES["zone_b"], _CIRCLES)
-    crossings = _crossings(tree, anchors, radii)
+    crossings = _crossings(tree, anchors, _ZONE_B)
     values: dict[str, float | Unmeasured] = {}
-    for suffix, count, limits in (
-        ("", _ALL_ROUND, np.array([180.0])),
-        ("_temporal", _TEMPORAL, _TEMPORAL_LIMITS_DEGREES),
-    ):
-        seen = _in_view(crossings, anchors.shares_in_view(fov, radii, limits.mean()))
+    for suffix, (count, limits) in _FORMS.items():
+        seen = _in_view(crossings, anchors.shares_in_view(fov, _ZONE_B, limits.mean()))
         if suffix and not anchors.fovea_px:
             seen = Unmeasured.NO_FOVEA
         crae, crve = (
@@ -84,6 +80,23 @@ def measure_equivalents(
         else:
             values[f"avr{suffix}"] = crae / crve
     return values
+
+
+def merged_segments(tree: VesselTree) -> dict[str, Indices]:
+    """By each equivalent's name, the segments at which it merges a vessel.
+
+    A vessel that is among the widest on under a fifth of the circles is left out.
+    """
+    if tree.anchors is None or tree.artery_probability is None:
+        return {}
+    found, merged = _crossings(tree, tree.anchors, _ZONE_B), {}
+    for suffix, (count, limits) in _FORMS.items():
+        for kind, name in _NAMES.items():
+            widths = found.widths_of(kind) * (np.abs(found.bearings_degrees) <= limits.mean())
+            is_merged = (widths > 0) & (np.argsort(np.argsort(-widths)) < count)
+            is_merged &= is_merged.mean(axis=0) >= 0.2
+            merged[name + suffix] = np.unique(found.segments[is_merged])
+    return merged
 
 
 def measure_arcades(
@@ -133,43 +146,20 @@ def _arcade_angle(found: _Crossings, kind: str) -> float | Unmeasured:
 
 
 def _crossings(tree: VesselTree, anchors: Anchors, radii: Floats) -> _Crossings:
-    """The vessels that cross each circle outwards. `radii` are in disc radii, and ascend."""
-    low, high = radii[0] - _WIDTH_MARGIN_RADII, radii[-1] + _WIDTH_MARGIN_RADII
-    medians = tree.median_widths((tree.radii > low) & (tree.radii < high))
-    medians = np.where(np.isnan(medians), tree.calibres_px, medians)
-    widths, kinds = ((medians + tree.calibres_px) / 2).tolist(), tree.kinds
-
-    entering = np.zeros(len(tree.graph.junctions_px) + 1)
-    np.fmax.at(entering, tree.junctions[~tree.is_link, 1], np.compress(~tree.is_link, widths))
-    upstream = np.append(entering[:-1], 0)[tree.junctions[:, 0]].tolist()
-
-    @cache
-    def measurable(segment: int, depth: int = 3) -> list[int]:
-        """The segment, or those that lead on from it if it has no width or is two vessels."""
-        onward = tree.onward[segment] if depth else []
-        branches = [each for following in onward for each in measurable(following, depth - 1)]
-        widest = [max((widths[s] for s in branches if kinds[s] == k), default=0) for k in (0, 1)]
-        single = widths[segment] / _PAIR_WIDTH
-        is_pair = max(widest) < single and (
-            min(widest) > single / 3 or single / 3 < upstream[segment] < single
-        )
-        return branches if is_pair or math.isnan(widths[segment]) else [segment]
-
-    passed = np.searchsorted(radii, tree.radii)
-    steps = np.flatnonzero((np.diff(passed) != 0) & (tree.graph.steps_px[:-1] > 0))
-    circles, segments = np.minimum(passed[steps], passed[steps + 1]), tree.segment_of[steps]
-    inner, outer = tree.radii[tree.end_points[segments]].T
-    is_outward = (inner <= radii[circles]) & (radii[circles] < outer)
-    bearings = anchors.bearings(tree.graph.points_px[steps])
-    crossed = {
-        (circle, vessel): bearing
-        for circle, segment, bearing in zip(
-            *(column[is_outward].tolist() for column in (circles, segments, bearings)), strict=True
-        )
-        for vessel in measurable(segment)
-    }
-    rows, found = np.array(list(crossed), np.int64).reshape(-1, 2).T
-    vessels, columns = np.unique(found, return_inverse=True)
-    table = np.zeros((2, len(radii), len(vessels)))
-    table[:, rows, columns] = np.take(widths, found), list(crossed.values())
-    return _Crossings(np.tile(tree.artery_shares[vessels], (len(radii), 1)), *table)
+    """Where each vessel first passes each circle. `radii` are in disc radii, and ascend."""
+    courses = courses_of(tree, anchors)
+    # The offset keeps one vessel's count of circles from running on into the next one's.
+    offsets = (len(radii) + 1) * courses.vessel_of
+    passed = np.maximum.accumulate(np.searchsorted(radii, courses.radii) + offsets) - offsets
+    counts = np.diff(passed, append=0) * (courses.after > 0)
+    points = np.repeat(np.arange(len(counts)), counts)
+    circles = passed[points] + np.arange(len(points)) - np.searchsorted(points, points)
+    vessels, columns = np.unique(courses.vessel_of[points], return_inverse=True)
+    table = np.zeros((4, len(radii), len(vessels)))
+    table[:, circles, columns] = (
+        courses.artery_shares[points],
+        courses.widths[points] * courses.sureness[points] * anchors.disc_diameter_px,
+        np.angle(courses.places[points] / (anchors.axis_px or 1), deg=True),
+        tree.segment_of[courses.sources[points]],
+    )
+    return _Crossings(table[0], table[1], table[2], table[3].astype(np.int64))

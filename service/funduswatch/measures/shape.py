@@ -1,183 +1,143 @@
 """The course of the vessels: how they bend, how they fork, and how they fill the plane."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.measures.centre_lines import Floats, smooth_paths
-from funduswatch.measures.graph import smoothing_weights
+from funduswatch.measures.centre_lines import Floats
+from funduswatch.measures.courses import POINTS_PER_DISC, SURE_WIDTHS, Courses, ramp
 from funduswatch.measures.skeleton import Indices
-from funduswatch.measures.tree import VesselTree
-from funduswatch.measures.zones import Anchors
 
-BOX_SIDES_PX = (4, 8, 16, 32, 64)
-# Courses have this many points to a disc diameter, so that bends mean the same on every camera.
-POINTS_PER_DISC = 64
+_BOX_SIDES_PX = np.array([4, 8, 16, 32, 64])
 _PAINTED_PX_PER_DISC = 128
-_SMOOTHING_POINTS = 7.0
-_MAX_ONWARD_TURN_DEGREES = 50
-_STRETCH_DISCS = (0.25, 1.0)
-# Curvature must pass this, in radians per disc diameter, before a vessel counts as turning back.
-_MIN_CURVATURE = 0.1
+# A vessel's ends come and go, so its bends count in full only this many disc diameters from them.
+_TAPER = 0.3
+_UNCLEAR_WEIGHT, _UNCLEAR_REACH = 0.3, 0.07
+# Where a vessel is nearly straight, noise says whether it turns back. So the inflections are
+# taken at each of these curvatures, in radians per disc diameter, and the outcomes are averaged.
+_INFLECTIONS = (-0.2, 0.0, 0.2)
+# Smoothing straightens a vessel's ends, which is no inflection.
+_MIN_BEND_POINTS = 10
+# A branch's direction is taken between these points, which lie clear of the junction.
+_BRANCH_POINTS = (3, 16)
+_SURE_BRANCH_LENGTHS = (0.15, 0.4)
+# A wider angle is that of a vessel that was followed the wrong way.
+_DOUBTFUL_DEGREES = (115, 140)
 
 
-@dataclass(frozen=True, eq=False)
-class Courses:
-    """Whole vessels, followed through their junctions, as M evenly spaced points."""
+class Bends(NamedTuple):
+    """How the vessels bend at each of the courses' M points. Lengths are in disc diameters."""
 
-    places: NDArray[np.complex128]
-    """(M,): x + iy from the disc's centre, in disc diameters."""
-    vessel_of: Indices
-    """(M,): the number of each point's vessel. A vessel's points are in order."""
-    kinds: Indices
-    """(M,): as `VesselTree.kinds`."""
-    widths: Floats
-    """(M,): in disc diameters, and carried across junctions."""
-
-
-@dataclass(frozen=True)
-class Tortuosity:
-    ratio: float
-    curvature: float
-    """Radians per disc diameter."""
-    density: float
-    """Per disc diameter."""
+    weights: Floats
+    """The vessel's width, but less near its ends and where its centre line is not seen."""
+    arcs: Floats
+    chords: Floats
+    """Of the stretch that reaches half a disc diameter to either side."""
+    curvatures: Floats
+    """Absolute, in radians per disc diameter."""
+    densities: Floats
+    """Their mean over a whole vessel is its tortuosity density (Grisan, 2008)."""
 
 
-def trace_courses(tree: VesselTree, anchors: Anchors) -> Courses:
-    """Join each segment to the child that carries it on, and smooth on the disc's scale."""
-    places = (tree.graph.points_px - anchors.disc_px) @ np.array([1, 1j]) / anchors.disc_diameter_px
-    columns: list[tuple[NDArray[np.complex128], Floats, int]] = []
-    for segments in _vessels(tree):
-        spans = [
-            np.arange(inner, outer, 1 if outer > inner else -1)
-            for inner, outer in tree.end_points[segments].tolist()
-        ]
-        points = np.concatenate([*spans, tree.end_points[segments[-1], 1:]])
-        line, widths = places[points], tree.widths_px[points] / anchors.disc_diameter_px
-        along = np.append(0, np.cumsum(np.abs(line[1:] - line[:-1])))
-        if (is_known := np.isfinite(widths)).any():
-            even = np.arange(0, along[-1], 1 / POINTS_PER_DISC)
-            widths = np.interp(even, along[is_known], widths[is_known])
-            columns.append((np.interp(even, along, line), widths, tree.kinds[segments[0]]))
-    sizes = np.array([len(line) for line, _, _ in columns], np.int64)
-    lines = np.concatenate([np.zeros(0, np.complex128), *(line for line, _, _ in columns)])
-    smoothed = smooth_paths(
-        lines.view(np.float64).reshape(-1, 2),
-        np.append(0, np.cumsum(sizes)),
-        smoothing_weights(_SMOOTHING_POINTS),
-    )
-    return Courses(
-        smoothed @ np.array([1, 1j]),
-        np.repeat(np.arange(len(sizes)), sizes),
-        np.repeat(np.array([kind for _, _, kind in columns], np.int64), sizes),
-        np.concatenate([np.zeros(0), *(widths for _, widths, _ in columns)]),
-    )
+class Forks(NamedTuple):
+    """Each array has a last axis of F forks."""
+
+    points: Indices
+    """Of the courses: the fork itself."""
+    branches: Indices
+    """(2, F): a point on each branch."""
+    degrees: Floats
+    weights: Floats
+    """From 0 to 1, as far as both branches are long and wide enough to be found every time."""
 
 
-def _vessels(tree: VesselTree) -> list[list[int]]:
-    """Chains of segments. A parent is carried on by its widest child that goes roughly straight."""
-    following, calibres = {}, np.nan_to_num(tree.calibres_px, nan=np.inf)
-    for parent, children in tree.children.items():
-        turns = np.angle(tree.directions[children, 0] / tree.directions[parent, 1], deg=True)
-        if ahead := np.compress(np.abs(turns) < _MAX_ONWARD_TURN_DEGREES, children).tolist():
-            following[parent] = max(ahead, key=lambda child: calibres[child])
-    vessels = []
-    for first in sorted({*np.flatnonzero(~tree.is_link).tolist()} - {*following.values()}):
-        vessels.append([first])
-        while vessels[-1][-1] in following:
-            vessels[-1].append(following[vessels[-1][-1]])
-    return vessels
-
-
-def measure_tortuosity(courses: Courses, is_chosen: NDArray[np.bool_]) -> Tortuosity | None:
-    """Of the (M,) chosen points, or None if no stretch of them is long enough.
-
-    Stretches count by their area, so that a faint twig, found or not, changes little.
-    """
-    chosen = np.flatnonzero(is_chosen)
-    breaks = (np.diff(chosen, prepend=-2) > 1) | (
-        np.diff(courses.vessel_of[chosen], prepend=-1) > 0
-    )
-    sizes = np.diff(np.flatnonzero(breaks), append=len(chosen))
-    shortest, longest = (round(discs * POINTS_PER_DISC) for discs in _STRETCH_DISCS)
-    chosen, sizes = chosen[np.repeat(sizes > shortest, sizes)], sizes[sizes > shortest]
-    if not len(chosen):
-        return None
-    places, widths = courses.places[chosen], courses.widths[chosen]
-    firsts, run_of = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
-    place_in_run = np.arange(len(chosen)) - firsts[run_of]
-    steps = np.diff(places, append=places[-1])
-    steps[firsts + sizes - 1] = 0
+def measure_bends(courses: Courses) -> Bends:
+    """The bends of whole vessels, so that a zone's edge cuts none of them short."""
+    places, before, after = courses.places, courses.before, courses.after
+    index, margins = np.arange(len(places)), np.minimum(before, after)
+    steps = np.diff(places, append=0) * (after > 0)
     reached = np.append(0, np.cumsum(np.abs(steps)))
-    turns = np.angle(steps * np.roll(steps, 1).conj()) * (steps != 0) * (place_in_run > 0)
+    curvatures = np.angle(steps * np.roll(steps, 1).conj()) * (margins > 0) * POINTS_PER_DISC
 
-    def parts(starts_part: NDArray[np.bool_]) -> tuple[Indices, Floats, Floats]:
-        """Cut the runs at these points too. Returns each part's first point, arc and chord."""
-        first = np.flatnonzero(starts_part | (place_in_run == 0))
-        last = np.minimum(np.append(first[1:], len(chosen)), (firsts + sizes - 1)[run_of[first]])
-        return first, reached[last] - reached[first], np.abs(places[last] - places[first])
+    def arcs_and_chords(first: Indices, last: Indices) -> tuple[Floats, Floats]:
+        return reached[last] - reached[first], np.abs(places[last] - places[first])
 
-    stretch_of = place_in_run * np.ceil(sizes / longest).astype(np.int64)[run_of] // sizes[run_of]
-    first, arcs, chords = parts(np.diff(stretch_of, prepend=0) > 0)
-    breadths = np.add.reduceat(widths, first) / np.diff(first, append=len(chosen))
-    ratio = (arcs @ breadths) / (chords @ breadths)
-    curvature = np.abs(turns) @ widths / (np.abs(steps) * (place_in_run > 0) @ widths)
+    densities = np.zeros(len(places))
+    for level in _INFLECTIONS:
+        is_left = curvatures > level
+        turns_back = (is_left != np.roll(is_left, 1)) & (margins >= _MIN_BEND_POINTS)
+        first = np.flatnonzero(turns_back | (before == 0))
+        sizes, vessels = np.diff(first, append=len(places)), courses.vessel_of[first]
+        arcs, chords = arcs_and_chords(first, first + np.minimum(sizes, after[first]))
+        excess = (arcs - chords).clip(0) / np.maximum(chords, 1 / POINTS_PER_DISC)
+        excess *= 1 - 1 / np.bincount(vessels)[vessels]
+        densities += np.repeat(excess / sizes * POINTS_PER_DISC, sizes) / len(_INFLECTIONS)
 
-    bent = np.flatnonzero(np.abs(turns) * POINTS_PER_DISC > _MIN_CURVATURE)
-    turns_back = (np.diff(np.sign(turns[bent])) != 0) & (np.diff(run_of[bent]) == 0)
-    is_inflection = np.zeros(len(chosen), np.bool_)
-    is_inflection[(bent[:-1] + bent[1:] + 1)[turns_back] // 2] = True
-    first, arcs, chords = parts(is_inflection)
-    counts, lengths = np.bincount(run_of[first]), np.bincount(run_of[first], arcs)
-    excess = np.bincount(run_of[first], (arcs - chords) / np.maximum(chords, 1 / POINTS_PER_DISC))
-    density = np.average(
-        (counts - 1) / counts * excess / lengths, weights=np.bincount(run_of, widths)
-    )
-    return Tortuosity(float(ratio), float(curvature), float(density))
+    clarity = courses.along(courses.clarity, np.ones(len(places)), _UNCLEAR_REACH)
+    weights = courses.widths * ramp(margins / POINTS_PER_DISC, 0, _TAPER)
+    weights *= _UNCLEAR_WEIGHT + (1 - _UNCLEAR_WEIGHT) * clarity
+    half = POINTS_PER_DISC // 2
+    stretches = arcs_and_chords(index - before.clip(max=half), index + after.clip(max=half))
+    return Bends(weights, *stretches, np.abs(curvatures), densities)
 
 
-def find_forks(tree: VesselTree, min_width_px: float) -> tuple[Indices, Floats]:
-    """The segments that split into two of at least that width, and the degrees between those."""
-    forks = np.array(
-        [(parent, *pair) for parent, pair in tree.children.items() if len(pair) == 2], np.int64
-    ).reshape(-1, 3)
-    forks = forks[(tree.calibres_px[forks[:, 1:]] >= min_width_px).all(axis=1)]
-    one, other = tree.directions[forks[:, 1:], 0].T
-    return forks[:, 0], np.abs(np.angle(one / other, deg=True))
+def find_forks(courses: Courses) -> Forks:
+    """Where one vessel leaves another, of whichever kinds."""
+    has_origin = courses.origins >= 0
+    points = courses.origins[has_origin]
+    roots = np.array([courses.starts[:-1][has_origin], points])
+    far = courses.after[roots].clip(max=_BRANCH_POINTS[1])
+    near, branches = np.minimum(_BRANCH_POINTS[0], far // 3), roots + far // 2
+    one, other = courses.traced[roots + far] - courses.traced[roots + near]
+    degrees = np.abs(np.angle(one * other.conj(), deg=True))
+    weights = ramp(courses.widths[branches].min(axis=0), *SURE_WIDTHS)
+    weights *= ramp(courses.after[roots].min(axis=0) / POINTS_PER_DISC, *_SURE_BRANCH_LENGTHS)
+    # Two vessels that start side by side have no trunk in view.
+    weights *= ramp(courses.before[points], 0, 2 * _BRANCH_POINTS[0])
+    return Forks(points, branches, degrees, weights * (1 - ramp(degrees, *_DOUBTFUL_DEGREES)))
 
 
-def paint(courses: Courses, is_chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Dot a plane with the (M,) chosen points' cross sections, closely enough to count boxes.
+def paint_cells(courses: Courses) -> NDArray[np.int32]:
+    """(2, 5, M): the rows and columns of dots across each point's vessel, half a box wide each.
 
     The boxes' grids are fixed to the disc's centre, so that the frame has no say.
     """
-    chosen = np.flatnonzero(is_chosen)
-    first = np.searchsorted(courses.vessel_of, courses.vessel_of[chosen])
-    ahead = courses.places[np.maximum(chosen, first + 1).clip(max=len(is_chosen) - 1)]
-    across = 1j * np.exp(1j * np.angle(ahead - courses.places[np.maximum(chosen - 1, first)]))
-    sections = np.outer(np.linspace(-0.5, 0.5, 5), across * courses.widths[chosen])
-    dots = (courses.places[chosen] + sections).ravel() * _PAINTED_PX_PER_DISC
-    cells = np.floor([dots.imag, dots.real]).astype(np.int64)
-    cells -= cells.min(axis=1, keepdims=True) // BOX_SIDES_PX[-1] * BOX_SIDES_PX[-1]
-    plane = np.zeros(cells.max(axis=1) + 1, np.bool_)
-    plane[cells[0], cells[1]] = True
-    return plane
+    steps = np.diff(courses.places, append=0)
+    steps = np.where(courses.after > 0, steps, np.roll(steps, 1))
+    across = 1j * steps / (np.abs(steps) + 1e-12) * courses.widths
+    dots = courses.places + np.outer(np.linspace(-0.5, 0.5, 5), across)
+    scale = 2 * _PAINTED_PX_PER_DISC / _BOX_SIDES_PX[0]
+    return np.floor([dots.imag * scale, dots.real * scale]).astype(np.int32)
+
+
+def dimension_of_cells(cells: NDArray[np.int32]) -> float | None:
+    """The fractal dimension of some of `paint_cells`, (2, ...), or None if there are none."""
+    if not cells.size:
+        return None
+    period = 2 * _BOX_SIDES_PX[-1] // _BOX_SIDES_PX[0]
+    rows, columns = (each - each.min() // period * period for each in cells)
+    plane = np.zeros((rows.max() + 1, columns.max() + 1), np.bool_)
+    plane[rows, columns] = True
+    return _dimension(plane)
 
 
 def fractal_dimension(mask: NDArray[np.bool_]) -> float | None:
     """The slope of log boxes occupied against log 1/side, or None for an empty mask."""
-    if not mask.any():
-        return None
+    return _dimension(_merge(mask, step=2)) if mask.any() else None
+
+
+def _dimension(halves: NDArray[np.bool_]) -> float:
+    """`halves` says which cells are occupied, of half the smallest box's side."""
     # One grid's count depends on where its lines fall. So each side is counted on four grids,
     # half a box apart, which the level below gives at no cost.
-    counts, halves = [], _merge(mask, step=2)
-    for _ in BOX_SIDES_PX:
+    counts = []
+    for _ in _BOX_SIDES_PX:
         boxes = _merge(halves)
         counts.append(np.count_nonzero(boxes) / 4)
         halves = boxes[::2, ::2]
-    return float(-np.polyfit(np.log(BOX_SIDES_PX), np.log(counts), 1)[0])
+    sides = np.log(_BOX_SIDES_PX) - np.log(_BOX_SIDES_PX).mean()
+    return float(-np.log(counts) @ sides / (sides @ sides))
 
 
 def _merge(cells: NDArray[np.bool_], step: int = 1) -> NDArray[np.bool_]:

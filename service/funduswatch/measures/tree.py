@@ -67,11 +67,7 @@ class VesselTree:
     @cached_property
     def calibres_px(self) -> Floats:
         """(S,): the median width, or NaN."""
-        return self.median_widths(np.ones(len(self.segment_of), np.bool_))
-
-    def median_widths(self, is_chosen: NDArray[np.bool_]) -> Floats:
-        """(S,): the median width at each segment's chosen points, or NaN. `is_chosen` is (N,)."""
-        known = np.flatnonzero(is_chosen & np.isfinite(self.widths_px))
+        known = np.flatnonzero(np.isfinite(self.widths_px))
         segments, widths = self.segment_of[known], self.widths_px[known]
         ordered = np.append(widths[np.lexsort((widths, segments))], np.nan)
         counts = np.bincount(segments, minlength=len(self.graph.ends))
@@ -161,14 +157,6 @@ class VesselTree:
                     if turn < turns[child]:
                         parents[child], turns[child] = parent, turn
         return parents
-
-    @cached_property
-    def children(self) -> dict[int, list[int]]:
-        """The segments that have each parent."""
-        children = defaultdict(list)
-        for child in np.flatnonzero(self.parents >= 0).tolist():
-            children[int(self.parents[child])].append(child)
-        return dict(children)
 
     def _outwards(self, pairs: Indices) -> Indices:
         return np.where(self.is_reversed[:, np.newaxis], pairs[:, ::-1], pairs)

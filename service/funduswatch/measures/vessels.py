@@ -5,9 +5,12 @@ from numpy.typing import NDArray
 
 from funduswatch.measures.catalogue import Scale, Unmeasured, none_measured
 from funduswatch.measures.equivalents import measure_arcades, measure_equivalents
+from funduswatch.measures.graph import trace_graph
+from funduswatch.measures.profiles import fit_widths
 from funduswatch.measures.regions import measure_regions
 from funduswatch.measures.shape import fractal_dimension
 from funduswatch.measures.tree import VesselTree
+from funduswatch.measures.zones import Anchors
 
 _MIN_TORTUOSITY_PATH_DIAMETERS = 0.03
 # Such a blur spreads a line over about 100 micrometres, which is the width of a main artery.
@@ -71,6 +74,16 @@ def measure_vessels(tree: VesselTree, fov: NDArray[np.bool_]) -> dict[str, float
     for measure in (measure_equivalents, measure_arcades, measure_regions):
         values |= measure(tree, anchors, fov)
     return values
+
+
+def warm_up() -> None:
+    """Compile or load every kernel that measuring needs, so that no photograph waits for it."""
+    mask, fov = np.eye(64, dtype=np.bool_), np.ones((64, 64), np.bool_)
+    graph = trace_graph(mask, fov, diameter_px=1024)
+    fitted = fit_widths(np.zeros((64, 64, 3), np.uint8), mask, fov, graph)
+    measure_vessels(
+        VesselTree(graph, fitted, np.ones(len(graph.points_px)), Anchors((0, 0), 9)), fov
+    )
 
 
 def _median_and_spread(tree: VesselTree) -> tuple[float | Unmeasured, float | Unmeasured]:

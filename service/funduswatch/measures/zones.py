@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.measures.catalogue import ZONES
 from funduswatch.measures.centre_lines import Floats
 
 _BEARINGS_DEGREES = np.arange(-179.0, 180, 2)
@@ -26,11 +25,7 @@ class Anchors:
 
     def radii(self, points_px: Floats) -> Floats:
         """The distance of (N, 2) points from the disc's centre, in disc radii."""
-        return np.abs(self._offsets(points_px)) / (self.disc_diameter_px / 2)
-
-    def bearings(self, points_px: Floats) -> Floats:
-        """Degrees from the fovea's direction, -180 to 180. Without a fovea, from the x axis."""
-        return np.degrees(np.angle(self._offsets(points_px) / (self.axis_px or 1)))
+        return np.abs(self.offsets(points_px)) / (self.disc_diameter_px / 2)
 
     def shares_in_view(
         self, fov: NDArray[np.bool_], radii: Floats, within_degrees: float = 180
@@ -45,12 +40,17 @@ class Anchors:
         shares: Floats = is_inside.mean(axis=1)
         return shares
 
-    def area_in_view(self, fov: NDArray[np.bool_], zone: str) -> tuple[float, float]:
-        """The zone's area inside the (H, W) field: in square pixels, and as a share of it all."""
-        inner, outer = ZONES[zone]
+    def area_in_view(
+        self, fov: NDArray[np.bool_], inner: float, outer: float
+    ) -> tuple[float, float]:
+        """The area inside the (H, W) field, of a ring whose edges are given in disc radii.
+
+        Returns it in square pixels, and as a share of the whole ring.
+        """
         radii = inner + (np.arange(24) + 0.5) / 24 * (outer - inner)
         share = float(np.average(self.shares_in_view(fov, radii), weights=radii))
         return share * np.pi * (outer**2 - inner**2) * self.disc_diameter_px**2 / 4, share
 
-    def _offsets(self, points_px: Floats) -> NDArray[np.complex128]:
+    def offsets(self, points_px: Floats) -> NDArray[np.complex128]:
+        """(N, 2) points as x + iy from the disc's centre, in pixels."""
         return points_px[:, 0] + 1j * points_px[:, 1] - complex(*self.disc_px)

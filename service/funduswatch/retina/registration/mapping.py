@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from funduswatch.forest.compiled import kernel
 from funduswatch.measures.catalogue import VERSION
-from funduswatch.measures.centre_lines import Floats, _to_edge
+from funduswatch.measures.centre_lines import Floats, to_edge
 from funduswatch.measures.flags import Quality
 from funduswatch.measures.quality import is_measurable
 from funduswatch.measures.skeleton import Indices, Plane
@@ -91,8 +91,8 @@ def centre_points(mask: Plane, points: Floats, widths: Floats, kept: Indices) ->
         total = cuts = 0.0
         if width > 0:
             for at in (index - 1, index + 1):
-                left = _to_edge(mask, points[at, 0], points[at, 1], x, y, int(width) + 3)
-                right = _to_edge(mask, points[at, 0], points[at, 1], -x, -y, int(width) + 3)
+                left = to_edge(mask, points[at, 0], points[at, 1], x, y, int(width) + 3)
+                right = to_edge(mask, points[at, 0], points[at, 1], -x, -y, int(width) + 3)
                 if left + right < 1.4 * width + 1:
                     total += (left - right) / 2
                     cuts += 1
