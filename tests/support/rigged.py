@@ -49,6 +49,8 @@ def process_image(data, models, options):
         image=ImageMetadata("JPEG", "rigged", 400, 400, 8, False),
         camera=None,
         dicom=None,
+        camera_model=None,
+        exif_time=None,
         model=used["vessels"],
         models=used,
         software={},
