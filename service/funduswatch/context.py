@@ -13,6 +13,7 @@ from funduswatch.core.mounts import FolderAwayError
 from funduswatch.core.settings import Settings
 from funduswatch.pipeline.naming import PathRules
 from funduswatch.store.database import Database
+from funduswatch.workers.protocol import WorkersUnavailableError
 
 log = get_logger()
 
@@ -97,6 +98,8 @@ class Context:
                     step()
                     self.health.clear(name)
                 except Exception as error:
+                    if self.stopping.is_set() and isinstance(error, WorkersUnavailableError):
+                        return
                     if not self.health.has(name):
                         log.exception("paused by a fault", part=name)
                     self.health.report(name, describe_fault(name, error))
@@ -109,6 +112,6 @@ class Context:
 
 def describe_fault(part: str, error: Exception) -> str:
     """A sentence for `status` about an error, which quotes no file."""
-    if isinstance(error, StoreUnavailableError | FolderAwayError):
+    if isinstance(error, StoreUnavailableError | FolderAwayError | WorkersUnavailableError):
         return str(error)
     return f"A fault has paused {part} ({name_exception(error)}). It keeps trying; see the log."

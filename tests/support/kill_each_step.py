@@ -1,37 +1,65 @@
-"""Kills the service at each of its durable steps in turn: `python -m ... ROOT`.
+"""Kills the service at each of its durable steps in turn: `python -m ... ROOT [--commits]`.
 
 For step N, ROOT/start is copied to ROOT/N. A service is run there until SIGKILL ends it just
 before its Nth sync, rename, deletion or commit, and then another is run to the end. Each is a
 fork of this process and computes in a thread, because hundreds of cold starts would take minutes.
+With `--commits`, only commits count. ROOT/outcomes may hold pickled outcomes by their file's hash.
 """
 
+import hashlib
 import itertools
 import os
+import pickle
 import shutil
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
+import cv2
 from sqlalchemy import Engine, event
 
 from funduswatch.core.logs import configure_logging
 from funduswatch.core.settings import load_settings
-from funduswatch.daemon import supervisor
+from funduswatch.daemon import comparer, supervisor
+from funduswatch.pipeline.comparison import warm_up
+from funduswatch.workers.comparing import compare_encoded
 from tests.support.rigged import process_image
 
 
 class ThreadWorkers(ThreadPoolExecutor):
     capacity = 1
 
+    def __init__(self, function):
+        super().__init__()
+        self._function = function
+
     def warm(self, models):
         pass
 
     def submit(self, *job):
-        return super().submit(process_image, *job)
+        return super().submit(self._function, *job)
 
     def close(self):
         pass
+
+
+class ThreadComparer:
+    def __init__(self, _memory_mb):
+        pass
+
+    def compare(self, first, second):
+        return compare_encoded(first, second)
+
+    def close(self):
+        pass
+
+
+def prepared_outcome(folder, data, *job):
+    """The outcome that the folder has for these bytes, or else the rigged one."""
+    file = folder / hashlib.sha256(data).hexdigest()
+    return pickle.loads(file.read_bytes()) if file.exists() else process_image(data, *job)
 
 
 def die_at(step):
@@ -44,7 +72,7 @@ def die_at(step):
     def counted(function):
         return lambda *arguments, **options: count() or function(*arguments, **options)
 
-    for name in ("fsync", "rename", "replace", "unlink"):
+    for name in () if "--commits" in sys.argv else ("fsync", "rename", "replace", "unlink"):
         setattr(os, name, counted(getattr(os, name)))
     event.listen(Engine, "commit", lambda connection: _has_written(connection) and count())
 
@@ -72,7 +100,12 @@ def live(root, step=None):
 
 def main(root):
     configure_logging("warning")
-    supervisor.start_workers = lambda _settings: ThreadWorkers()
+    supervisor.start_workers = lambda _: ThreadWorkers(partial(prepared_outcome, root / "outcomes"))
+    comparer.MapComparer = ThreadComparer
+    if (root / "outcomes").exists():
+        # A fork would wait for ever for the threads of OpenCV that it has not inherited.
+        cv2.setNumThreads(1)
+        warm_up()
     for step in itertools.count(1):
         site = shutil.copytree(root / "start", root / str(step))
         code = live(site, step)

@@ -17,6 +17,7 @@ from funduswatch.context import Context, Health
 from funduswatch.core.errors import StoreUnavailableError, TransientError
 from funduswatch.core.logs import get_logger
 from funduswatch.core.settings import Settings
+from funduswatch.daemon.comparer import Comparer
 from funduswatch.daemon.dispatcher import Dispatcher
 from funduswatch.daemon.jobs import JobRunner
 from funduswatch.daemon.reporter import Notifier, Reporter
@@ -118,8 +119,12 @@ class Supervisor:
         self._dispatcher = Dispatcher(context, workers, runner, self._publisher, self._priorities)
         self._intakes = Intakes(context, group_id)
         self._reporter = Reporter(context, notifier, lambda: self._intakes.last_scan_at)
-        self._parts: list[BackgroundPart] = []
-        self._parts.append(Upkeep(context, self._publisher, group_id))
+        self._comparer = Comparer(context, workers, self._models, self._is_busy)
+        # A part may give work to those after it, so they are asked in this order.
+        self._parts: list[BackgroundPart] = [
+            Upkeep(context, self._publisher, group_id),
+            self._comparer,
+        ]
         self._drained_at: float | None = None
         self._unhealthy_at: float | None = None
 
@@ -165,6 +170,8 @@ class Supervisor:
     def _tick(self) -> None:
         context = self._context
         context.wake.clear()
+        # The end of each job brings a tick, and so does each half second for other commands' work.
+        self._comparer.wake()
         try:
             self._dispatcher.dispatch()
         except StoreUnavailableError as error:
@@ -176,10 +183,13 @@ class Supervisor:
         period = min(self._notifier.watchdog_period_seconds or _TICK_SECONDS, _TICK_SECONDS)
         context.wake.wait(0.05 if context.once else period)
 
+    def _is_busy(self) -> bool:
+        return self._dispatcher.active_count > 0
+
     def _is_finished(self) -> bool:
         """Whether a single pass is over. Raises if a problem keeps it from ever being so."""
         context, now = self._context, self._context.clock()
-        is_drained = not self._dispatcher.active_count
+        is_drained = not self._is_busy()
         if is_drained:
             with context.database.read() as connection:
                 is_drained = not queue.count_queued(connection, self._priorities, 1)
@@ -204,12 +214,11 @@ class Supervisor:
         self._reporter.stopping()
         self._context.stopping.set()
         self._intakes.wake()
-        self._wait_while(lambda: self._dispatcher.active_count > 0, _GRACE_SECONDS)
+        self._comparer.close()
+        self._wait_while(self._is_busy, _GRACE_SECONDS)
         self._workers.close()
         threads = self._context.threads
-        self._wait_while(
-            lambda: self._dispatcher.active_count > 0 or any(t.is_alive() for t in threads), 2
-        )
+        self._wait_while(lambda: self._is_busy() or any(t.is_alive() for t in threads), 2)
         self._reporter.stopped()
 
     def _wait_while(self, is_busy: Callable[[], bool], seconds: float) -> None:
