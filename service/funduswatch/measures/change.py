@@ -9,12 +9,21 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from funduswatch.measures.centre_lines import Floats, smooth_paths
 from funduswatch.measures.graph import smoothing_weights
 from funduswatch.measures.skeleton import Indices
 
-CHANGES = ("artery_calibre", "vein_calibre", "avr", "tortuosity")
+# All vessels of a kind also differ together between sharp shots of one sitting, which no scatter
+# among them shows. These margins are for that.
+_SITTING_MARGINS = {"artery_calibre": 0.07, "vein_calibre": 0.05, "avr": 0.05, "tortuosity": 0.001}
+CHANGES = tuple(_SITTING_MARGINS)
+# By the square of the blur over the width. An error that both photographs share mostly cancels.
+_BLUR_MARGIN, _COMMON_BLUR_SHARE = 1.0, 0.7
+_WIDTH_POWER = 3
+# A point's change is drawn in to the others', but may differ from their median by at least this.
+_LEAST_REACH = 0.05
 
 _MIN_CLASS_CHANCE = 0.7
 _MIN_SEGMENTS = 5
@@ -52,8 +61,6 @@ class SharedVessels:
     """Where each run of points starts that is unbroken in both, and then N."""
     blurs: tuple[float, float]
     """The sigma of each photograph's blur."""
-    pixels: tuple[float, float]
-    """The size of each photograph's own pixels."""
 
 
 class _Estimate(NamedTuple):
@@ -62,33 +69,41 @@ class _Estimate(NamedTuple):
     value: float
     margin: float
 
-    def as_change(self, systematic: float) -> Change:
+    def as_change(self, name: str) -> Change:
         ratio = math.exp(self.value)
-        return Change(ratio - 1, ratio * math.hypot(self.margin, systematic))
+        return Change(ratio - 1, ratio * math.hypot(self.margin, _SITTING_MARGINS[name]))
 
 
 def calibre_changes(shared: SharedVessels) -> dict[str, Change]:
     """Those of `artery_calibre`, `vein_calibre` and `avr` for which there are enough vessels."""
     first, second = shared.artery_chances
+    # The mean of the two, or the one that is known.
     chances = (np.fmin(first, second) + np.fmax(first, second)) / 2
     arteries = _widening(shared, chances >= _MIN_CLASS_CHANCE)
     veins = _widening(shared, 1 - chances >= _MIN_CLASS_CHANCE)
-    systematic = math.hypot(0.015, 0.06 * math.log(shared.blurs[1] / shared.blurs[0]))
-    changes = {}
-    if arteries:
-        changes["artery_calibre"] = arteries.as_change(systematic)
-    if veins:
-        changes["vein_calibre"] = veins.as_change(systematic)
+    found = {"artery_calibre": arteries, "vein_calibre": veins}
     if arteries and veins:
-        ratio = _Estimate(arteries.value - veins.value, math.hypot(arteries.margin, veins.margin))
-        changes["avr"] = ratio.as_change(systematic)
-    return changes
+        margin = math.hypot(arteries.margin, veins.margin)
+        found["avr"] = _Estimate(arteries.value - veins.value, margin)
+    return {name: each.as_change(name) for name, each in found.items() if each}
 
 
-def _widening(shared: SharedVessels, is_chosen: np.typing.NDArray[np.bool_]) -> _Estimate | None:
+def _widening(shared: SharedVessels, is_chosen: NDArray[np.bool_]) -> _Estimate | None:
+    """Of the (N,) chosen points. Wide vessels count most, as blur hides least of them."""
     chosen = np.flatnonzero(is_chosen & np.isfinite(shared.widths).all(axis=0))
+    if not len(chosen):
+        return None
     first, second = shared.widths[:, chosen]
-    return _robust_mean(np.log(second / first), first * second, shared.segment_of[chosen])
+    ratios, widths = np.log(second / first), np.sqrt(first * second)
+    middle, weights = np.median(ratios), widths**_WIDTH_POWER
+    reach = 2 * np.median(np.abs(ratios - middle)) + _LEAST_REACH
+    found = _mean(ratios.clip(middle - reach, middle + reach), weights, shared.segment_of[chosen])
+    if found is None:
+        return None
+    # A fit allows for blur only roughly, and errs the same way on every vessel of a photograph.
+    sharper, softer = np.square(np.sort(shared.blurs) / np.average(widths, weights=weights))
+    by_blur = _BLUR_MARGIN * (softer - _COMMON_BLUR_SHARE * sharper)
+    return _Estimate(found.value, math.hypot(found.margin, by_blur))
 
 
 def tortuosity_change(shared: SharedVessels) -> Change | None:
@@ -106,16 +121,7 @@ def tortuosity_change(shared: SharedVessels) -> Change | None:
         reached = np.append(0, np.cumsum(np.hypot(*np.diff(line, axis=0).T)))
         ratios.append((reached[last] - reached[first]) / np.hypot(*(line[last] - line[first]).T))
     found = _mean(np.log(ratios[1] / ratios[0]), last - first + 0.0, shared.segment_of[first])
-    return found.as_change(0.001) if found else None
-
-
-def _robust_mean(values: Floats, weights: Floats, groups: Indices) -> _Estimate | None:
-    """As `_mean`, with the values that stray far from the rest drawn in."""
-    if not len(values):
-        return None
-    middle = np.median(values)
-    reach = 3 * np.median(np.abs(values - middle))
-    return _mean(values.clip(middle - reach, middle + reach), weights, groups)
+    return found.as_change("tortuosity") if found else None
 
 
 def _mean(values: Floats, weights: Floats, groups: Indices) -> _Estimate | None:

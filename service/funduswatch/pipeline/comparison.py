@@ -100,7 +100,7 @@ class Comparison:
 
 
 def map_vessels(pipeline: Pipeline) -> VesselMap:
-    """All that a later comparison needs of a photograph. It may be called after `render`."""
+    """All that a later comparison needs of a photograph."""
     found, mask = pipeline.findings, pipeline.predictions[VESSELS].mask
     return map_tree(found.tree, mask, pipeline.field, found.quality)
 
@@ -148,7 +148,6 @@ def _shared_vessels(a: VesselMap, b: VesselMap, coefficients: Places) -> SharedV
         a.segment_of[ours],
         np.concatenate([[0], np.flatnonzero(links.any(axis=0)) + 1, [len(ours)]]),
         ((a.view.blur or math.nan) * zoom / unit, (b.view.blur or math.nan) / unit),
-        (a.pixel * zoom / unit, b.pixel / unit),
     )
 
 

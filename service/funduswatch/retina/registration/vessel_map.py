@@ -186,8 +186,3 @@ class VesselMap:
     @staticmethod
     def _cells(places: Places) -> NDArray[Any]:
         return np.rint(np.stack([places.real, places.imag], -1) / 8 + DIAMETER / 8).astype(np.int64)
-
-    @property
-    def pixel(self) -> float:
-        """The size of one of the photograph's own pixels."""
-        return DIAMETER / self.view.diameter_px
