@@ -75,7 +75,9 @@ def measure(photograph: Path, files: int) -> None:
 def measure_small_dicom(photographs: list[Path], files: int) -> None:
     """Folders of small JPEGs and of the same pictures as DICOM take turns in one service."""
     pictures = [
-        cv2.resize(cv2.imread(path, cv2.IMREAD_COLOR_RGB), _SIZES["0.3 MP"], interpolation=cv2.INTER_AREA)
+        cv2.resize(
+            cv2.imread(path, cv2.IMREAD_COLOR_RGB), _SIZES["0.3 MP"], interpolation=cv2.INTER_AREA
+        )
         for path in photographs[:files]
     ]
     seconds, done = {"jpg": [], "dcm": []}, 0

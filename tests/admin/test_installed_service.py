@@ -7,6 +7,7 @@ import pytest
 
 from funduswatch.imaging.encode import encode_jpeg
 from funduswatch.imaging.sample import sample_dicom
+from tests.support.accounts import PASSWORD
 from tests.support.clinic import photograph
 from tests.support.machine import machine, need
 from tests.support.shares import MachineShare
@@ -24,6 +25,16 @@ FETCH = """
 import sys, urllib.request as web
 request = web.Request(sys.argv[1], headers={"Authorization": f"Bearer {sys.argv[2]}"})
 print(web.urlopen(request).headers["Content-Type"])
+"""
+SIGN_OFF = """
+import re, sys, urllib.parse, urllib.request as web
+browser = web.build_opener(web.HTTPCookieProcessor)
+def send(shown, action, **typed):
+    page = browser.open(f"http://127.0.0.1:8750{shown}").read().decode()
+    form = dict(re.findall(r'type="hidden" name="(\\w+)" value="(.*?)"', page)) | typed
+    browser.open(f"http://127.0.0.1:8750{action}", urllib.parse.urlencode(form).encode())
+send("/sign-in", "/sign-in", name="ann", password=sys.argv[1])
+send(f"/runs/{sys.argv[2]}", f"/runs/{sys.argv[2]}/sign-off", decision=sys.argv[3], note="Seen")
 """
 SET_UP = """
 useradd --groups eyeclinic nurse
@@ -145,6 +156,29 @@ def test_the_review_page_shows_a_photograph_from_inside_its_unit(site):
     address = f"http://127.0.0.1:8750/runs/{run_id}/photograph.jpg"
     assert site.run("python", "-c", FETCH, address, token).stdout == "image/jpeg\n"
     site.run("systemctl", "stop", "funduswatch-review")
+
+
+def test_the_review_page_signs_off_from_inside_its_unit_whatever_the_daemon_does(site):
+    def sign_off(decision):
+        site.run("python", "-c", SIGN_OFF, PASSWORD, run_id, decision)
+        assert query(site, f"SELECT sign_off FROM photographs WHERE run_id = {run_id}") == decision
+
+    site.shell(f"echo {PASSWORD} | funduswatch users add ann")
+    run_id = query(site, "SELECT max(run_id) FROM measurements")
+    site.run("systemctl", "start", "funduswatch-review")
+    site.wait_for(lambda: list(site.path(f"{STATE}/review").glob("listening-*")))
+    sign_off("retake")
+    # SQLite's files are bound into the unit one by one, so no other program may replace them.
+    site.run("systemctl", "stop", "funduswatch")
+    site.run("sqlite3", DATABASE, DONE)
+    sign_off("ungradable")
+    site.run("systemctl", "start", "funduswatch")
+    sign_off("accepted")
+    site.run("systemctl", "stop", "funduswatch-review")
+    assert (
+        query(site, "SELECT count(*) FROM history WHERE kind = 'viewed' AND actor = 'ann'") == "3"
+    )
+    assert site.run("test", "-r", f"{STATE}/review/key", user="auditor", check=False).returncode
 
 
 def test_a_restore_by_root_serves_the_service_and_the_auditor(site):

@@ -226,6 +226,21 @@ def test_each_unit_writes_only_its_own_folders(host, is_outbox_a_share):
     assert_confined(host, succeeds)
 
 
+def test_of_the_state_the_review_page_writes_only_its_folder_and_the_database(host):
+    install(host)
+    state = "/var/lib/funduswatch"
+    database = [f"funduswatch.db{suffix}" for suffix in ("", "-shm", "-wal")]
+    script = f"cd {state}; touch {' '.join(database)} serve.lock; mkdir originals models results"
+    host.shell(script, user="funduswatch")
+    succeeds = start(host)
+    host.run("mkdir", f"{state}/backups", user="funduswatch")
+    names = sorted(path.name for path in host.path(state).iterdir())
+    writable = [name for name in names if succeeds(REVIEW, "touch", f"{state}/{name}")]
+    assert writable == [*database, "review"]
+    assert succeeds(DAEMON, "touch", "/var/cache/funduswatch/x")
+    assert not succeeds(REVIEW, "touch", "/var/cache/funduswatch/x")
+
+
 def test_only_the_review_page_and_a_clusters_daemon_share_the_machines_network(host):
     def networked():
         start(host)

@@ -1,10 +1,14 @@
+import re
 import stat
+from urllib.parse import urljoin
 
 import pytest
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
 
-from funduswatch.store.database import Database
 from funduswatch.web.access import site_token
-from funduswatch.web.server import create_app
+from tests.support.accounts import events, hidden_fields, review_app
+from tests.support.browser import review_server
 
 SCAN = "Lovelace Ada/scan.dcm"
 
@@ -12,8 +16,8 @@ SCAN = "Lovelace Ada/scan.dcm"
 @pytest.fixture
 def app(clinic):
     clinic.configure(review_hosts=["Fundus.clinic.example"])
-    with Database(clinic.settings.state, "read") as database:
-        yield create_app(clinic.settings, database)
+    with review_app(clinic) as app:
+        yield app
 
 
 @pytest.fixture
@@ -25,9 +29,14 @@ def staff(app, clinic):
 
 def addresses(app, clinic):
     rules = [
-        r.rule for r in app.url_map.iter_rules() if "GET" in r.methods and r.endpoint != "static"
+        rule.rule
+        for rule in app.url_map.iter_rules()
+        if "GET" in rule.methods and rule.endpoint not in ("static", "sign_in")
     ]
-    return [rule.replace("<int:run_id>", clinic.row(SCAN)["run_id"]) for rule in rules]
+    return [
+        re.sub("<int:.*?>", clinic.row(SCAN)["run_id"], re.sub(r"<any\((\w+).*?>", r"\1", rule))
+        for rule in rules
+    ]
 
 
 def test_every_page_and_picture_needs_the_token(app, clinic, staff):
@@ -69,6 +78,48 @@ def test_signing_in_leads_to_the_same_page_and_never_to_another_site(app, clinic
     answer = app.test_client().get(query_string=query, environ_overrides={"PATH_INFO": path})
     assert answer.location == location
     assert "HttpOnly" in answer.headers["Set-Cookie"]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, suppress_health_check=list(HealthCheck))
+@given(
+    st.lists(st.sampled_from([*"/\\\t\n :.?#@%é", "%2F", "https:", "other.example"])).map("".join)
+)
+@example("//other.example")
+@example("/\t/other.example")
+def test_the_form_leads_to_no_other_site_whatever_it_is_given(app, clinic, onward):
+    form = {"token": site_token(clinic.settings), "next": onward}
+    location = app.test_client().post("/sign-in", data=form).location
+    assert re.fullmatch(r"/(?!/)[!-\[\]-~]*", location)
+    assert urljoin("https://ours/", location).startswith("https://ours/")
+
+
+@pytest.mark.parametrize("way", ["link", "form", "old link, then the form", "form on the old link"])
+def test_signing_in_with_the_token_keeps_the_search(app, clinic, way):
+    client, token = app.test_client(), site_token(clinic.settings)
+    search = "/search?search=M%C3%BCller+%26+Co&eye=L"
+    if way == "link":
+        answer = client.get(f"{search}&token={token}")
+    elif way == "form on the old link":
+        answer = client.post(f"{search}&token=old", data={"token": token})
+    else:
+        shown = client.get(search if way == "form" else f"{search}&token=old")
+        mistyped = client.post("/sign-in", data=hidden_fields(shown) | {"token": "wrong"})
+        assert (mistyped.status_code, "not right" in mistyped.text) == (401, True)
+        answer = client.post("/sign-in", data=hidden_fields(mistyped) | {"token": token})
+    assert answer.location == search
+    assert client.get(search).status_code == 200
+    assert events(clinic, "signed_in") == [("token", "signed_in", None)]
+
+
+def test_the_link_has_the_port_that_the_page_runs_on(clinic):
+    with review_server(clinic) as (server, address, token):
+        clinic.configure(review_port=9999, review_address="127.0.0.2")
+        assert clinic.run("review", "--link") == f"{address}/?token={token}\n"
+        server.kill()
+        server.wait()
+    assert clinic.run("review", "--link").startswith("http://127.0.0.2:9999/")
+    assert clinic.run("review", "--link", "--port", 81).startswith("http://127.0.0.2:81/")
+    assert "not running" in clinic.run("review", "--link", "--port", 0, code=1)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from funduswatch.admin.sandbox import Access, path_rules
 from funduswatch.core.build import packaged_folder
 from funduswatch.core.mounts import Mount
 from funduswatch.core.settings import Settings, SettingsError
+from funduswatch.store.database import DATABASE_SUFFIXES
 
 MAIN_UNIT = "funduswatch.service"
 CLUSTER_DROP_IN = "funduswatch.service.d/cluster.conf"
@@ -81,6 +82,7 @@ def _access_by_unit(settings: Settings, program: Program) -> dict[str, Access]:
     state, outbox = settings.state, settings.outbox
     sources = [settings.incoming, *([settings.processed] if settings.processed else [])]
     metrics = [settings.metrics_file.parent] if settings.metrics_file else []
+    database = [Path(f"{settings.database}{suffix}") for suffix in DATABASE_SUFFIXES]
 
     def access(writes: list[Path], reads: list[Path]) -> Access:
         return Access(
@@ -96,7 +98,7 @@ def _access_by_unit(settings: Settings, program: Program) -> dict[str, Access]:
         "funduswatch-backup.service": access([state, settings.backup_folder], []),
         "funduswatch-verify.service": access([state], []),
         _HEALTH_UNIT: access(metrics, []),
-        "funduswatch-review.service": access([settings.review_token_file.parent], []),
+        "funduswatch-review.service": access([settings.review_token_file.parent, *database], []),
     }
 
 

@@ -21,6 +21,7 @@ from funduswatch.cli import (
     serve,
     status,
     train,
+    users,
 )
 from funduswatch.core.errors import FunduswatchError
 
@@ -38,6 +39,7 @@ _COMMANDS: dict[str, list[Any]] = {
     "Operations": [
         reprocess.retry,
         install.install,
+        users.app,
         backup.backup,
         backup.restore,
         backup.republish,

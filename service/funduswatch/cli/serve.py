@@ -61,7 +61,7 @@ def review(
     config: ConfigOption = None,
     root: RootOption = None,
 ) -> None:
-    """Serve a read-only web page on which staff see the results."""
+    """Serve the web page on which staff see the results and sign them off."""
     from funduswatch.core.logs import configure_logging
     from funduswatch.web.access import sign_in_link
     from funduswatch.web.server import serve
@@ -69,7 +69,7 @@ def review(
     settings = settings_from(config, root, review_port=port)
     if link:
         open_database(settings.state, "read").close()  # Says so if this is no state folder.
-        typer.echo(sign_in_link(settings, settings.review_port))
+        typer.echo(sign_in_link(settings, port or None))
         return
 
     def announce(port: int) -> None:

@@ -9,17 +9,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
-from sqlalchemy import Connection, QueuePool, create_engine
+from sqlalchemy import Connection, Engine, NullPool, QueuePool, create_engine
 from sqlalchemy.exc import DatabaseError
 
 from funduswatch.core.errors import RefusedError, StoreUnavailableError
 from funduswatch.core.logs import name_exception
-from funduswatch.store import upgrade
+from funduswatch.store import page_access, upgrade
 from funduswatch.store.history import operator, record_event
 from funduswatch.store.layout import Layout
 from funduswatch.store.site import read_value, salted_hash
 
 BUSY_SECONDS = 30
+# The database itself, its write-ahead log, and the log's index.
+DATABASE_SUFFIXES = ("", "-wal", "-shm")
 _PASSING = ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")
 
 
@@ -30,8 +32,8 @@ class DatabaseLostError(RefusedError):
 class Database:
     """The database of one state folder. Threads may share it.
 
-    `read` never changes the folder. `write` needs an existing database, and `create` makes one in
-    a folder that has never had one; both bring its schema up to date.
+    `read` changes nothing, except through `write_as_page`. `write` needs an existing database, and
+    `create` makes one in a folder that has never had one; both bring its schema up to date.
     """
 
     def __init__(self, state: Path, access: Literal["read", "write", "create"] = "write") -> None:
@@ -69,14 +71,31 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """One consistent view of the records. It blocks nobody."""
-        with self._transaction("BEGIN") as connection:
+        with self._transaction(self.engine, "BEGIN") as connection:
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """The only writer until the block ends. The commit is on the disk when it returns."""
-        with self._writer, self._transaction("BEGIN IMMEDIATE") as connection:
+        with self._writer, self._transaction(self.engine, "BEGIN IMMEDIATE") as connection:
             yield connection
+
+    @contextmanager
+    def write_as_page(self, wait_seconds: float) -> Iterator[Connection]:
+        """Like `write`, but only for what `page_access` allows, and with its own wait for the lock.
+
+        Raises RefusedError if a later release has upgraded the database meanwhile.
+        """
+        wait = f"PRAGMA busy_timeout = {wait_seconds * 1000:.0f}"
+        with self._transaction(self._page_engine, wait, "BEGIN IMMEDIATE") as connection:
+            upgrade.is_current(connection)
+            yield connection
+
+    @property
+    def may_be_written(self) -> bool:
+        """Whether this process may write to the database and to SQLite's files beside it."""
+        files = (f"{self.layout.database}{suffix}" for suffix in DATABASE_SUFFIXES)
+        return all(os.access(file, os.W_OK) for file in files if Path(file).exists())
 
     def close(self) -> None:
         self.engine.dispose()
@@ -113,11 +132,21 @@ class Database:
             )
         return connection
 
+    @cached_property
+    def _page_engine(self) -> Engine:
+        def connect() -> sqlite3.Connection:
+            connection = self._connect(writable=True)
+            connection.set_authorizer(page_access.authorize)
+            return connection
+
+        return create_engine("sqlite://", creator=connect, poolclass=NullPool, hide_parameters=True)
+
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Connection]:
+    def _transaction(self, engine: Engine, *opening: str) -> Iterator[Connection]:
         try:
-            with self.engine.begin() as connection:
-                connection.exec_driver_sql(begin)
+            with engine.begin() as connection:
+                for statement in opening:
+                    connection.exec_driver_sql(statement)
                 yield connection
         except DatabaseError as error:
             code = getattr(error.orig, "sqlite_errorname", "")

@@ -52,8 +52,8 @@ def record_event(
     model_id: int | None = None,
     detail: str | None = None,
     result_sha256: str | None = None,
-) -> None:
-    """Add an event, in the transaction of the change that it records.
+) -> int:
+    """Add an event, in the transaction of the change that it records, and return its id.
 
     `detail` can never be erased, so it must not identify anybody. `result_sha256` is the hash of
     the `result.json` that the event published.
@@ -62,6 +62,7 @@ def record_event(
     values = (last_id + 1, utc_now(), actor, kind, run_id, model_id, detail, result_sha256)
     event = dict(zip(_HASHED, values, strict=True))
     connection.execute(_INSERT, event | {"hash": chain_hash(last_hash, values)})
+    return int(last_id + 1)
 
 
 def chain_hash(previous_hash: str, values: Sequence[object]) -> str:

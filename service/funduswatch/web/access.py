@@ -1,25 +1,21 @@
-"""Who may see the page: a known host name, and the site's token."""
+"""What stands before every page: a known host name, the sign-in, and the record of looks."""
 
-import hashlib
-import hmac
 import re
-import secrets
-from contextlib import suppress
-from datetime import timedelta
-from urllib.parse import quote
+from collections.abc import Callable
+from datetime import datetime
 
-from flask import Flask, abort, redirect, render_template, request
-from flask.typing import ResponseReturnValue
+from flask import Flask, abort, request
 from werkzeug import Response
 
-from funduswatch.core.durable import write_synced
-from funduswatch.core.errors import RefusedError
+from funduswatch.core.errors import RefusedError, StoreUnavailableError
 from funduswatch.core.settings import Settings
+from funduswatch.store.database import Database
 from funduswatch.store.layout import Layout
+from funduswatch.store.page_state import PageState, read_secret, running_page
+from funduswatch.web.recorder import Recorder
+from funduswatch.web.sign_in import Gate, current_reader
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
-_SIGNED_IN_FOR = timedelta(days=30)
-_MIN_TOKEN_CHARACTERS = 16
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
@@ -34,36 +30,32 @@ _HEADERS = {
 
 def site_token(settings: Settings) -> str:
     """The token in the state folder, which is made on first use."""
-    path, layout = settings.review_token_file, Layout(settings.state)
-    if not path.exists():
-        layout.make_folder(path.parent)
-        with suppress(FileExistsError):
-            write_synced(path, f"{secrets.token_hex(16)}\n".encode())
-            layout.hand_over(path)
-    token = path.read_text().strip()
-    if len(token) < _MIN_TOKEN_CHARACTERS:
-        raise RefusedError(f"The token in {path} is too short. Delete the file to get a new one.")
-    return token
+    return read_secret(Layout(settings.state), settings.review_token_file)
 
 
-def sign_in_link(settings: Settings, port: int, with_token: bool = True) -> str:
-    """The page's address for a browser on this machine, by default with the site's token."""
+def sign_in_link(settings: Settings, port: int | None = None, with_token: bool = True) -> str:
+    """The page's address for a browser on this machine, by default with the site's token.
+
+    Without `port` it is the address of the page that is running, or else that of the settings.
+    """
     address = settings.review_address
-    host = (
-        "localhost"
-        if address in ("0.0.0.0", "::")
-        else f"[{address}]"
-        if ":" in address
-        else address
-    )
+    if port is None:
+        address, port = running_page(Layout(settings.state)) or (address, settings.review_port)
+    if not port:
+        raise RefusedError("The page is not running, and gets its port only when it starts.")
+    if address in ("0.0.0.0", "::"):
+        address = "localhost"
+    host = f"[{address}]" if ":" in address else address
     show = with_token and settings.review_needs_token
     return f"http://{host}:{port}/{f'?token={site_token(settings)}' if show else ''}"
 
 
-def guard(app: Flask, settings: Settings) -> None:
+def guard(app: Flask, settings: Settings, database: Database, now: Callable[[], datetime]) -> None:
     """Put every route of the app, present and future, behind the checks."""
     named = (*_LOOPBACK_NAMES, settings.review_address, *settings.review_hosts)
     hosts = set(map(_host_name, named))
+    state = PageState(database.layout)
+    recorder = Recorder(database, state, now)
 
     @app.before_request
     def check_host() -> None:
@@ -76,45 +68,22 @@ def guard(app: Flask, settings: Settings) -> None:
         response.headers.update(_HEADERS)
         return response
 
-    if settings.review_needs_token:
-        _require_token(app, site_token(settings))
-
-
-def _require_token(app: Flask, token: str) -> None:
-    # Browsers send a cookie to every port of a host, so each site's has its own name.
-    cookie = f"funduswatch_{hashlib.sha256(token.encode()).hexdigest()[:8]}"
-
-    def is_token(offered: str | None) -> bool:
-        return hmac.compare_digest((offered or "").strip().encode(), token.encode())
-
-    @app.before_request
-    def check_token() -> ResponseReturnValue | None:
-        if request.endpoint in ("static", "sign_out"):
-            return None
-        offered = request.values.get("token")
-        if is_token(offered):
-            # This takes the token out of the address bar. Two slashes would lead to another site.
-            response = redirect(f"/{quote(request.path.lstrip('/'))}", 303)
-            response.set_cookie(
-                cookie,
-                token,
-                _SIGNED_IN_FOR,
-                secure=request.is_secure,
-                httponly=True,
-                samesite="Lax",
-            )
+    @app.after_request
+    def record_looks(response: Response) -> Response:
+        is_shown = request.method in ("GET", "HEAD") and response.status_code in (200, 206)
+        if not is_shown or str(request.endpoint).endswith("thumbnail"):
             return response
-        bearer = request.authorization.token if request.authorization else None
-        if is_token(request.cookies.get(cookie)) or is_token(bearer):
-            return None
-        page = render_template("sign_in.html", is_wrong=offered is not None)
-        return page, 401, {"WWW-Authenticate": "Bearer"}
-
-    @app.post("/sign-out")
-    def sign_out() -> Response:
-        response = redirect("/", 303)
-        response.delete_cookie(cookie)
+        try:
+            for key, run_id in (request.view_args or {}).items():
+                if key in ("run_id", "other_run_id"):
+                    recorder.look(*current_reader(), run_id)
+        except StoreUnavailableError as error:
+            # What cannot be recorded is not shown.
+            return app.make_response(app.handle_user_exception(error))
         return response
+
+    token = site_token(settings) if settings.review_needs_token else None
+    Gate(database, state, recorder, token, now).protect(app)
 
 
 def _host_name(host: str) -> str:

@@ -10,9 +10,9 @@ from sqlalchemy import Connection
 
 from funduswatch.admin.formatting import patient_name
 from funduswatch.pipeline.comparison import Comparison
+from funduswatch.store.comparisons import read_comparison
 from funduswatch.store.database import Database
 from funduswatch.store.patients import read_pair, read_photographs
-from funduswatch.store.comparisons import read_comparison
 from funduswatch.store.records import ViewRow
 from funduswatch.web import timeline, trends
 

@@ -82,7 +82,9 @@ class Frame:
         return places.conj() if self.is_mirror_image else places
 
     def to_pixels(self, places: Places) -> Floats:
-        offsets = (places.conj() if self.is_mirror_image else places) * (self.diameter_px / DIAMETER)
+        offsets = (places.conj() if self.is_mirror_image else places) * (
+            self.diameter_px / DIAMETER
+        )
         return np.column_stack([offsets.real + self.x_px, offsets.imag + self.y_px])
 
 
