@@ -70,7 +70,7 @@ def test_other_findings_get_a_run_of_their_own_and_the_old_record_stays(clinic, 
     monkeypatch.setattr(republish, "_findings", lambda facts, recorded: facts is recorded)
     assert "new run" in clinic.run("republish")
     new, first = clinic.audit(PLAIN)
-    assert first == old | {"result_dir": ""}
+    assert first == old | {"result_dir": "", "is_current": "0"}
     assert (new["arrival_id"], new["status"], new["model"]) == (old["run_id"], "done", old["model"])
     clinic.run("verify")
 
