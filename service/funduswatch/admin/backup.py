@@ -18,6 +18,7 @@ from funduswatch.core.errors import FunduswatchError, RefusedError, TransientErr
 from funduswatch.core.logs import name_exception
 from funduswatch.core.settings import Settings
 from funduswatch.store import stored_files, transitions
+from funduswatch.store.accounts import key_files
 from funduswatch.store.database import Database, DatabaseLostError
 from funduswatch.store.history import operator, record_changes, record_event, site_event
 from funduswatch.store.integrity import find_damage, find_tampering
@@ -214,6 +215,7 @@ def _recorded_files(records: Database) -> Iterator[tuple[Path, str]]:
     with records.read() as connection:
         for sha256 in stored_files.stored_models(connection):
             yield relative.model(sha256), sha256
+        yield from key_files(connection)
         for sha256 in stored_files.kept_originals(connection):
             yield relative.original(sha256), sha256
         for run in stored_files.private_results(connection):

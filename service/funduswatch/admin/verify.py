@@ -20,6 +20,7 @@ from funduswatch.pipeline.document import RESULT_FILE, Document, hash_document
 from funduswatch.store import comparisons, corrections, history, integrity, results, stored_files
 from funduswatch.store.database import Database
 from funduswatch.store.filters import RunFilter
+from funduswatch.store.sign_offs import sign_off_faults
 from funduswatch.store.stored_files import RunFiles
 from funduswatch.workers.local import start_workers
 from funduswatch.workers.protocol import Workers
@@ -66,7 +67,7 @@ class Verification:
             if damage := list(integrity.find_damage(connection)):
                 yield from (Fault("damaged", f"database ({d})", layout.database) for d in damage)
                 return
-            signs = list(integrity.find_tampering(connection))
+            signs = [*integrity.find_tampering(connection), *sign_off_faults(connection)]
             if head and not history.has_head(connection, head):
                 signs.append("the history does not lead through the head that you gave")
             models = stored_files.stored_models(connection)

@@ -2,7 +2,8 @@
 
 import importlib
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -46,7 +47,15 @@ class Picture:
     camera: str | None = None
     dicom: DicomMetadata | None = None
     dicom_header: "Dataset | None" = None
-    exif_time: str | None = None
+    exif: bytes | None = field(default=None, repr=False)
+
+    @cached_property
+    def exif_time(self) -> str | None:
+        """When it was taken, as EXIF spells that."""
+        from funduswatch.imaging.formats.exif import time_in_block  # It loads Pillow.
+
+        with warnings.catch_warnings(action="ignore"):
+            return time_in_block(self.exif) if self.exif else None
 
 
 def decode_image(data: bytes) -> Picture:
@@ -124,5 +133,5 @@ def _picture(name: str, raster: Raster, dicom: DicomMetadata | None) -> Picture:
         camera=raster.camera,
         dicom=dicom,
         dicom_header=raster.header,
-        exif_time=raster.exif_time,
+        exif=raster.exif,
     )

@@ -42,7 +42,8 @@ class Raster:
     orientation: int = 1
     frame_count: int = 1
     camera: str | None = None
-    exif_time: str | None = None
+    exif: bytes | None = None
+    """The EXIF block, which for a TIFF is the whole file."""
     unguarded: Samples | None = None
     """Where the format cannot show an unfinished copy: the samples last in the file, in order."""
     header: "Dataset | None" = None

@@ -12,8 +12,7 @@ from funduswatch.core.errors import ImageRefusedError
 from funduswatch.forest.model import ModelSet
 from funduswatch.imaging.decode import decode_image
 from funduswatch.imaging.overlay import draw_overlay
-from funduswatch.measures.graph import trace_graph
-from funduswatch.measures.profiles import fit_widths
+from funduswatch.measures import vessels
 from funduswatch.pipeline import comparison
 from funduswatch.pipeline.metadata import (
     ImageMetadata,
@@ -96,8 +95,7 @@ def warm_up(models: ModelSet) -> None:
     for model in models:
         task_of(model).code.warm_up(model)
     mask = np.eye(64, dtype=np.bool_)
-    fov = np.ones_like(mask)
-    fit_widths(np.zeros((64, 64, 3), np.uint8), mask, fov, trace_graph(mask, fov, diameter_px=1024))
+    vessels.warm_up()
     draw_overlay(np.zeros((64, 64, 3), np.uint8), mask, models.label, [])
     comparison.warm_up()
     software_versions()

@@ -76,7 +76,7 @@ def restate(
     connection: Connection, arrival_id: int, identity: Identity, actor: str, reason: str
 ) -> None:
     """Give a photograph another identity. Its sign-off and comparisons no longer hold."""
-    found = _runs_at_rest(connection, arrival_id)
+    found = runs_at_rest(connection, arrival_id)
     earlier = results.read_identity(connection, found[0].id)
     detail = ", ".join(earlier.differences(identity)) or "confirmed"
     for run in found:
@@ -95,7 +95,7 @@ def restate(
 
 def complete(connection: Connection, arrival_id: int, identity: Identity) -> None:
     """Fill in the date and issuer that an earlier release did not read. It is no correction."""
-    found = _runs_at_rest(connection, arrival_id)
+    found = runs_at_rest(connection, arrival_id)
     if results.read_identity(connection, found[0].id) != identity:
         for run in found:
             if sha256 := _apply(connection, run, identity):
@@ -125,7 +125,7 @@ def mark_amended(
         connection.execute(delete(outdated_results).where(outdated_results.c.run_id == run_id))
 
 
-def _runs_at_rest(connection: Connection, arrival_id: int) -> Sequence[Row[Any]]:
+def runs_at_rest(connection: Connection, arrival_id: int) -> Sequence[Row[Any]]:
     """A job under way would overwrite the change, and a new hash would hide a falsified record."""
     found = read_runs(connection, arrival_id)
     for run in found:

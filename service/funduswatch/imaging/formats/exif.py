@@ -1,7 +1,8 @@
 """What we take from EXIF: which way is up, the camera, and when the photograph was taken."""
 
 import struct
-from typing import BinaryIO, NamedTuple
+from collections import ChainMap
+from typing import BinaryIO
 
 from PIL import ExifTags, Image
 
@@ -15,29 +16,31 @@ _TIMES = (
 _MAX_TIME_CHARACTERS = 32
 
 
-class Exif(NamedTuple):
-    orientation: int = 1
-    """From 1 to 8."""
-    camera: str | None = None
-    time: str | None = None
-    """As the camera wrote it: YYYY:MM:DD HH:MM:SS, and its offset if it has one."""
-
-
-def read_exif(block: bytes | None) -> Exif:
-    """Read an EXIF block, or a whole TIFF. Viewers ignore a broken block, and so do we."""
+def read_exif(block: bytes | None) -> tuple[int, str | None]:
+    """The orientation (1 to 8) and the camera. Viewers ignore a broken block, and so do we."""
     if not block:
-        return Exif()
+        return 1, None
     tags = Image.Exif()
     try:
         tags.load(block)
         camera = name_camera(tags.get(_TAG.Make), tags.get(_TAG.Model))
-        return Exif(int(tags.get(_TAG.Orientation, 1)), camera, _time(tags))
+        return int(tags.get(_TAG.Orientation, 1)), camera
     except _BROKEN:
-        return Exif()
+        return 1, None
+
+
+def time_in_block(block: bytes) -> str | None:
+    """YYYY:MM:DD HH:MM:SS and any offset, as the camera wrote them into EXIF or a TIFF."""
+    tags = Image.Exif()
+    try:
+        tags.load(block)
+        return _time(tags)
+    except _BROKEN:
+        return None
 
 
 def read_exif_time(file: BinaryIO) -> str | None:
-    """The time of a picture that is known to decode, without decoding it."""
+    """The same from the file of a picture that is known to decode."""
     try:
         with Image.open(file, formats=["JPEG", "PNG", "TIFF", "WEBP"]) as image:
             return _time(image.getexif())
@@ -46,11 +49,8 @@ def read_exif_time(file: BinaryIO) -> str | None:
 
 
 def _time(tags: Image.Exif) -> str | None:
-    try:
-        # Some writers of TIFF put these among the main tags.
-        found = {**tags, **tags.get_ifd(ExifTags.IFD.Exif)}
-    except _BROKEN:
-        return None
+    # Some writers of TIFF put these among the main tags.
+    found = ChainMap(tags.get_ifd(ExifTags.IFD.Exif), tags)
     for tag_pair in _TIMES:
         time, offset = (_printable(found.get(tag)) for tag in tag_pair)
         if time.strip("0: "):

@@ -79,7 +79,7 @@ def read(data: bytes, *, said_to_be_rgb: bool = False) -> Raster:
         samples, decoder = _decode_strictly(data, header)
     if samples.shape[:2] != header.shape:
         raise ImageRefusedError(Reason.DAMAGED, "its header and its picture differ in size")
-    orientation, camera, time = read_exif(header.applications.get(_EXIF))
+    orientation, camera = read_exif(exif := header.applications.get(_EXIF))
     frames = _count_pictures(data) if _MULTI_PICTURE in header.applications else 1
     return Raster(
         samples,
@@ -87,7 +87,7 @@ def read(data: bytes, *, said_to_be_rgb: bool = False) -> Raster:
         peak,
         orientation=orientation,
         camera=camera,
-        exif_time=time,
+        exif=exif,
         frame_count=frames,
     )
 

@@ -24,7 +24,7 @@ def read(data: bytes) -> Raster:
             check_dimensions(*image.size)
             frames = getattr(image, "n_frames", 1)
             image.load()
-            orientation, camera, time = read_exif(image.info.get("exif"))
+            orientation, camera = read_exif(exif := image.info.get("exif"))
             plain = image.mode in ("L", "RGB", "RGBA")
             samples = np.asarray(image if plain else image.convert("RGB"))
             is_bmp = image.format == "BMP"
@@ -42,7 +42,7 @@ def read(data: bytes) -> Raster:
         "Pillow",
         orientation=orientation,
         camera=camera,
-        exif_time=time,
+        exif=exif,
         frame_count=frames,
         unguarded=in_file_order if is_bmp else None,
     )

@@ -18,14 +18,14 @@ def read(data: bytes) -> Raster:
     """The picture in a PNG's bytes. Raises `ImageRefusedError`."""
     chunks = _read_chunks(data)
     samples = imagecodecs.png_decode(data)
-    orientation, camera, time = read_exif(chunks.get(b"eXIf"))
+    orientation, camera = read_exif(exif := chunks.get(b"eXIf"))
     return Raster(
         samples,
         "imagecodecs/libpng",
         peak=np.iinfo(samples.dtype).max,
         orientation=orientation,
         camera=camera,
-        exif_time=time,
+        exif=exif,
         frame_count=int.from_bytes(chunks[b"acTL"][:4]) if b"acTL" in chunks else 1,
     )
 

@@ -13,7 +13,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC
 
 from funduswatch.core.errors import ImageRefusedError
 from funduswatch.core.reasons import Reason
-from funduswatch.imaging.formats.exif import name_camera, read_exif
+from funduswatch.imaging.formats.exif import name_camera
 from funduswatch.imaging.limits import check_dimensions
 from funduswatch.imaging.raster import Raster, Samples
 
@@ -46,7 +46,7 @@ def read(data: bytes) -> Raster:
         # Smaller pages are previews.
         frame_count=sum(other.shape[:2] == page.shape[:2] for other in pages),
         camera=name_camera(page.tags.valueof("Make"), page.tags.valueof("Model")),
-        exif_time=read_exif(data).time,
+        exif=data,
         unguarded=_unguarded(page, samples),
     )
 
