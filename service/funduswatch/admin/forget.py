@@ -11,6 +11,7 @@ from typing import Self
 
 from funduswatch.admin.files import Strays, fault_of
 from funduswatch.admin.folders import is_away
+from funduswatch.admin.misfiled import Outcome, erase_former_patient, runs_of
 from funduswatch.admin.removal import Remover
 from funduswatch.core.errors import RefusedError
 from funduswatch.core.mounts import answer_within
@@ -24,6 +25,7 @@ from funduswatch.store.database import Database
 from funduswatch.store.filters import RunFilter, matching_ids
 from funduswatch.store.history import operator, record_event
 from funduswatch.store.layout import maintenance
+from funduswatch.store.misfiled import Misfiled, find_misfiled
 from funduswatch.store.stored_files import RunFiles, read_run_files
 
 
@@ -44,6 +46,12 @@ class Plan:
     files_without_patient: int
     issuers: set[str]
     """Each issuer that has the patient's id. Empty text stands for no issuer."""
+    misfiled: list[tuple[Misfiled, list[RunFiles]]]
+    """Photographs that a correction has taken from the patient, with their runs. They stay."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.runs or self.unrecorded or self.misfiled)
 
 
 class SeveralPatientsError(RefusedError):
@@ -63,12 +71,20 @@ def plan_forgetting(settings: Settings, database: Database, wanted: RunFilter) -
     unread_headers.identify_runs(database, rules)
     with database.read() as connection:
         chosen = erasure.with_relatives(connection, list(matching_ids(connection, wanted)))
+        former = find_misfiled(connection, wanted.patient) if wanted.patient else []
+        issuers = erasure.issuers_of(connection, wanted.patient) if wanted.patient else set()
+    issuers |= {each.issuer for each in former}
+    misfiled = [(p, runs_of(database, p)) for p in former if wanted.issuer in (None, p.issuer)]
+    staying = [run for _, its_runs in misfiled for run in its_runs]
+    with database.read() as connection:
+        # An unfinished copy of a misfiled photograph has its path too.
+        named = [run.run_id for each, its_runs in misfiled for run in its_runs if each.is_in_source]
+        chosen += set(erasure.with_relatives(connection, named)).difference(named)
         runs = read_run_files(connection, chosen)
         shared = len(erasure.needed_by_others(connection, chosen))
         without_patient = erasure.count_without_patient(connection)
-        issuers = erasure.issuers_of(connection, wanted.patient) if wanted.patient else set()
     remover = Remover(settings, database)
-    remover.check_outbox(runs)
+    remover.check_outbox([*runs, *staying])
     strays = Strays(settings.outbox, database)
     if wanted.patient is None:
         unrecorded = [stray for stray in strays.unknown if stray.source_path == wanted.path]
@@ -82,12 +98,13 @@ def plan_forgetting(settings: Settings, database: Database, wanted: RunFilter) -
     return Plan(
         wanted.patient,
         runs,
-        {run_id: strays.of_run[run_id] for run_id in chosen if run_id in strays.of_run},
+        {run.run_id: strays.of_run.get(run.run_id, []) for run in (*runs, *staying)},
         unrecorded,
         [run for run in runs if remover.is_absent(run) and not strays.moved_result(run.run_id)],
         shared,
         without_patient,
         issuers,
+        misfiled,
     )
 
 
@@ -101,8 +118,11 @@ def _patient_of(stray: Stray, rules: PathRules) -> tuple[object, str]:
 
 def forget(
     settings: Settings, database: Database, plan: Plan, ticket: str | None, confirm_gone: bool
-) -> list[RunFiles]:
-    """Erase the plan's runs and return them. Those not found stay, unless `confirm_gone`."""
+) -> tuple[list[RunFiles], Outcome]:
+    """Erase the plan's runs. Those not found stay, unless `confirm_gone`.
+
+    Returns the erased runs, and what became of the misfiled photographs.
+    """
     remover, actor = Remover(settings, database), operator()
     why = f"on request, ticket {ticket}" if ticket else "on request"
     not_found = {run.run_id for run in plan.not_found}
@@ -135,8 +155,15 @@ def forget(
             hashes = {run.source_sha256 for run in runs if run.source_sha256 and run.size_bytes}
             hashes |= {s.document["source"]["sha256"] for s in plan.unrecorded if s.document}
             erasure.bar_files(connection, hashes, plan.patient_id)
-        erasure.scrub(database)
-    return runs
+        outcome = Outcome({}, [])
+        try:
+            if plan.patient_id and (photographs := [each for each, _ in plan.misfiled]):
+                outcome = erase_former_patient(
+                    settings, database, plan.patient_id, photographs, plan.moved, why
+                )
+        finally:
+            erasure.scrub(database)
+    return runs, outcome
 
 
 @dataclass(frozen=True, repr=False)  # No repr, so that a stray log line cannot name the file.
@@ -153,6 +180,15 @@ class SourceFile:
         """The source of a result that no record knows."""
         source = document["source"]
         return cls(source["path"], source["sha256"], source.get("size_bytes"))
+
+    @classmethod
+    def of_runs(cls, runs: Sequence[RunFiles]) -> list[Self]:
+        """The sources of recorded runs."""
+        return [
+            cls(run.source_path, run.source_sha256, run.size_bytes, run.processed_path)
+            for run in runs
+            if run.source_path
+        ]
 
 
 def find_leftovers(settings: Settings, sources: Sequence[SourceFile]) -> list[tuple[Path, bool]]:

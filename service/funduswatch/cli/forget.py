@@ -14,6 +14,7 @@ from funduswatch.core.errors import RefusedError, TransientError
 if TYPE_CHECKING:
     from funduswatch.admin.forget import Plan
     from funduswatch.core.settings import Settings
+    from funduswatch.store.misfiled import Misfiled
     from funduswatch.store.stored_files import RunFiles
 
 
@@ -77,25 +78,35 @@ def forget(
         if ticket is not None:
             _check_ticket(ticket, plan)
         _show(plan, issuer)
-        if (plan.runs or plan.unrecorded) and not yes:
+        if not (plan.is_empty or yes):
             typer.confirm("Erase these for good?", abort=True)
         # Even with nothing to erase: an earlier run may have stopped short of its last step.
-        erased = erasing.forget(settings, database, plan, ticket, confirm_gone)
-    if not (plan.runs or plan.unrecorded):
+        erased, outcome = erasing.forget(settings, database, plan, ticket, confirm_gone)
+    if plan.is_empty:
         raise RefusedError("Nothing matches exactly. Look for it with `funduswatch audit`.")
     if erased or plan.unrecorded:
         others = f" and {len(plan.unrecorded):,} that no record knew" if plan.unrecorded else ""
         typer.echo(f"Erased {counted(len(erased), 'run')}{others}.")
+    if cleared := [each for each in plan.misfiled if each[0].arrival_id not in outcome.refused]:
+        typer.echo(f"Took the patient out of {counted(len(cleared), 'corrected photograph')}.")
+    if erased or plan.unrecorded or cleared:
         _show_what_remains(settings, plan, erased)
+    _show_what_stays(settings, cleared, outcome.gone)
+    problems = [
+        printable(f"Run {run_id} still names the patient, so run this command again. {why}")
+        for run_id, why in outcome.refused.items()
+    ]
     if plan.not_found and not confirm_gone:
         paths = "".join(
             printable(f"  run {r.run_id}: {r.result_dir}") + "\n" for r in plan.not_found
         )
-        raise RefusedError(
+        problems.append(
             f"{counted(len(plan.not_found), 'result')} cannot be found in the outbox, so the "
             f"erasure is not complete:\n{paths}Their records are kept until you put them back, or "
             "make sure that they are deleted and add --confirm-gone."
         )
+    if problems:
+        raise RefusedError("\n".join(problems))
 
 
 def _check_ticket(ticket: str, plan: "Plan") -> None:
@@ -133,6 +144,11 @@ def _show(plan: "Plan", issuer: str | None) -> None:
             f"{counted(sum(run.has_result for run in plan.runs), 'result')}, "
             f"and the names and measurements of {counted(len(plan.runs), 'run')}."
         )
+    if plan.misfiled:
+        typer.echo("Corrected to another patient. These stay, less what names this one:")
+        firsts = [(each.arrival_id, run) for each, runs in plan.misfiled for run in runs[:1]]
+        rows = [(run_id, run.patient_id, run.source_path) for run_id, run in firsts]
+        print_table(rows, ("Run", "Patient now", "File"))
     if plan.shared_originals:
         typer.echo(f"Kept for other arrivals: {counted(plan.shared_originals, 'original')}.")
     if issuer is None and any(plan.issuers):
@@ -147,11 +163,7 @@ def _show(plan: "Plan", issuer: str | None) -> None:
 def _show_what_remains(settings: "Settings", plan: "Plan", erased: list["RunFiles"]) -> None:
     from funduswatch.admin.forget import SourceFile, find_leftovers
 
-    sources = [
-        SourceFile(run.source_path, run.source_sha256, run.size_bytes, run.processed_path)
-        for run in erased
-        if run.source_path
-    ]
+    sources = SourceFile.of_runs(erased)
     sources += [SourceFile.of(stray.document) for stray in plan.unrecorded if stray.document]
     typer.echo("funduswatch does not delete these. Remove them yourself:")
     for path, is_proved in find_leftovers(settings, sources):
@@ -160,12 +172,43 @@ def _show_what_remains(settings: "Settings", plan: "Plan", erased: list["RunFile
     typer.echo(f"  backups taken before now, in {settings.backup_folder} or elsewhere")
 
 
+def _show_what_stays(
+    settings: "Settings", cleared: list[tuple["Misfiled", list["RunFiles"]]], gone: list[int]
+) -> None:
+    """Another patient's photograph is not ours to delete, whoever its file names."""
+    from funduswatch.admin.forget import SourceFile, find_leftovers
+    from funduswatch.store.layout import Layout
+
+    lines = []
+    for photograph, runs in cleared:
+        places = []
+        if photograph.is_in_source:
+            files = find_leftovers(settings, SourceFile.of_runs(runs))
+            places += [f"the camera's file, {path}" for path, _ in files]
+        if photograph.is_in_header and any(run.original_kept for run in runs):
+            original = Layout(settings.state).original(str(runs[0].source_sha256))
+            places.append(f"the DICOM header of the stored original, {original}")
+        if any(run.run_id in gone for run in runs):
+            places.append("its result, which is no longer in the outbox")
+        lines += [printable(f"  run {photograph.arrival_id}: {place}") for place in places]
+    if lines:
+        typer.echo("These are another patient's, so they stay, and can still name this one:")
+        typer.echo("\n".join(lines))
+        typer.echo("To be rid of one, `forget --run` it and export it again for the right patient.")
+
+
 def _expire(settings: "Settings", yes: bool, trust_clock: bool) -> None:
     from funduswatch.admin import retention
+    from funduswatch.store import erasure
+    from funduswatch.store.layout import Layout, maintenance
 
     before = retention.cut_offs(settings, datetime.now().astimezone())
     if not before:
         typer.echo("No retention period is set, so nothing expires.")
+        if Layout(settings.state).has_database:
+            # The review page leaves the last step of erasing a note to this nightly run.
+            with open_database(settings.state) as database, maintenance(database.layout):
+                erasure.scrub(database)
         return
     with open_database(settings.state) as database:
         expiry = retention.plan_expiry(settings, database, before, trust_clock)

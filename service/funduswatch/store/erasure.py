@@ -151,7 +151,7 @@ def forget_runs(connection: Connection, run_ids: Sequence[int], actor: str, why:
 
 def require_scrub(connection: Connection) -> None:
     """Note that names have been deleted, so that the next `scrub` does its work."""
-    write_value(connection, _SCRUB_DUE, True)
+    write_value(connection, _SCRUB_DUE, (read_value(connection, _SCRUB_DUE) or 0) + 1)
 
 
 def mark_results_gone(connection: Connection, run_ids: Sequence[int]) -> None:
@@ -180,7 +180,7 @@ def scrub(database: Database) -> None:
     write-ahead log, and the copies of the database from before a migration.
     """
     with database.read() as connection:
-        if not read_value(connection, _SCRUB_DUE):
+        if not (requests := read_value(connection, _SCRUB_DUE)):
             return
     path = database.layout.database
     naming = [
@@ -191,12 +191,14 @@ def scrub(database: Database) -> None:
     with suppress(FileNotFoundError):
         shutil.rmtree(database.layout.backups)
     _between_readers(lambda: zero_unused_space(path, naming, BUSY_SECONDS))
-    _between_readers(lambda: _empty_log(path))
+    _between_readers(lambda: empty_log(path))
     with database.write() as connection:
-        write_value(connection, _SCRUB_DUE, False)
+        # A request that came meanwhile still stands.
+        write_value(connection, _SCRUB_DUE, read_value(connection, _SCRUB_DUE) - requests)
 
 
-def _empty_log(database: Path) -> bool:
+def empty_log(database: Path) -> bool:
+    """Try once to empty the write-ahead log of its old pages. False if a reader is in the way."""
     with closing(sqlite3.connect(database, timeout=1)) as connection:
         return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
