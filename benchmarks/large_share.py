@@ -43,13 +43,13 @@ LIMIT_IDLE = 0.05
 
 
 def _record_as_handled(site: Site, paths: list[str]) -> None:
-    """Written straight to the database. A handled file is never opened, so it can be empty."""
+    """Written straight to the database. A handled file is never opened, so all can share a run."""
     with Database(site.state, "create") as database, database.write() as connection:
+        about = (paths[0], Identity(), None, 0, sha256(b""), False, utc_now())
+        run_id = arrive(connection, NewArrival(*about, Priority.BULK, Status.SKIPPED))
         seen_files = SeenFiles(connection)
         for path in paths:
             site.drop(path, b"")
-            about = (path, Identity(), None, 0, sha256(path.encode()), False, utc_now())
-            run_id = arrive(connection, NewArrival(*about, Priority.BULK, Status.DONE))
             seen_files.note(connection, path, stamp_of(site.incoming, path).signature, run_id)
     os.sync()
 
@@ -60,7 +60,7 @@ def measure_handled(
     for layout, path_of in LAYOUTS.items():
         with scratch_site() as site:
             _record_as_handled(site, [path_of(number) for number in range(total)])
-            site.spawn("models", "activate", "cascade")
+            site.serve_once()  # A site's first start also checks its models.
             for index, kind in enumerate(["local", "no events"]):
                 server = site.incoming.rename(site.root / "server") if index else site.incoming
                 first = total + 4 * captures * index
@@ -148,6 +148,7 @@ def main() -> int:
     path_of = LAYOUTS["a folder for each 4"]
     with scratch_site() as site:
         _record_as_handled(site, [path_of(number) for number in range(4 * folders)])
+        site.serve_once()
         server = site.incoming.rename(site.root / "server")
         with Share(server, site.incoming), _restarted(site):
             # The first time is straight after the start, when no folder has been confirmed yet.
