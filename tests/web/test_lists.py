@@ -10,8 +10,8 @@ import pytest
 from funduswatch.core.clock import to_timestamp
 from funduswatch.core.reasons import Reason
 from funduswatch.measures.flags import Flag
+from funduswatch.store import accounts, sign_offs
 from funduswatch.store.database import Database
-from funduswatch.store.photographs import take_result
 from funduswatch.web.access import site_token
 from funduswatch.web.position import position
 from funduswatch.web.server import create_app
@@ -34,7 +34,8 @@ class Pages:
                 run = {"publish": True, "received_at": received_at} | run
                 add_run(connection, run_id, **run)
                 if "arrival_id" in run and run["publish"] and "status" not in run:
-                    take_result(connection, run_id, run["arrival_id"], "")
+                    query = "UPDATE runs SET is_current = (id = ?) WHERE arrival_id = ?"
+                    connection.exec_driver_sql(query, (run_id, run["arrival_id"]))
 
     def get(self, address, code=200):
         answer = self.app.test_client().get(address, headers=self.headers)
@@ -100,6 +101,19 @@ def test_every_flag_and_reason_has_its_advice_on_the_card(pages):
     assert advice[::-1] == [*(flag.advice for flag in Flag), both]
     advice = pages.links("/search?status=skipped,rejected,failed", '"advice">(.*?)</p>')
     assert advice[::-1] == [reason.remedy for reason in Reason]
+
+
+def test_a_card_shows_its_sign_off(pages):
+    pages.add({}, {}, {}, {})
+    with pages.database.write() as connection:
+        layout = pages.database.layout
+        accounts.add_account(connection, layout, "reader", "A Reader", "four plain words", "root")
+        (account,) = accounts.list_accounts(connection)
+        for run_id, decision in enumerate(sign_offs.Decision, 1):
+            run = sign_offs.read_run(connection, run_id)
+            sign_offs.sign_off(connection, run, decision, account)
+    shown = pages.links("/", r'class="signed \w+">(.*?) by <bdi>reader<')
+    assert shown == ["Retake asked for", "Ungradable", "Accepted"]
 
 
 def test_each_count_of_a_camera_links_to_just_those_photographs(pages):
