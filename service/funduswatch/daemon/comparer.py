@@ -98,13 +98,13 @@ class Comparer:
         if arrival_id is None or (not is_urgent and self._is_busy() and clock() < self._backlog_at):
             self._woken.wait(_IDLE_SECONDS)
             return
+        if not self._context.once:
+            # Even with nothing to compare, so that the next shot need not wait for the process.
+            self._maps.warm()
         started = clock()
         self._take_turn(arrival_id)
         if not is_urgent:
             self._backlog_at = started + (clock() - started) / _BACKLOG_SHARE
-        if not self._context.once:
-            # So that a site's first comparison need not wait for the process to start.
-            self._maps.warm()
 
     def _take_turn(self, arrival_id: int) -> None:
         """A fault that is not the photograph's own is raised, and leaves it in the queue."""
