@@ -153,6 +153,7 @@ def change(data: Path, split: str) -> None:
 
 def hard(data: Path, split: str) -> None:
     paths = [path for name in ("chase", "drive") for path in images(data, split, name, 8)]
+    # That one is of the same eye as example1.
     poor = [path for path in sorted(data.glob("unlabelled/*.*")) if path.stem != "example2"]
     maps, turned, opposite = {}, [], []
     for path in [*paths, *poor]:

@@ -21,14 +21,14 @@ _SITTING_MARGINS = {"artery_calibre": 0.07, "vein_calibre": 0.05, "avr": 0.05, "
 CHANGES = tuple(_SITTING_MARGINS)
 # By the square of the blur over the width. An error that both photographs share mostly cancels.
 _BLUR_MARGIN, _COMMON_BLUR_SHARE = 1.0, 0.7
-_WIDTH_POWER = 3
+_WIDTH_POWER = 4
 # A point's change is drawn in to the others', but may differ from their median by at least this.
 _LEAST_REACH = 0.05
 
 _MIN_CLASS_CHANCE = 0.7
 _MIN_SEGMENTS = 5
 _STRETCH_POINTS = (8, 28)
-_SMOOTHING_POINTS = 2.0
+_SMOOTHING_PX = 10.0
 
 
 @dataclass(frozen=True)
@@ -115,9 +115,10 @@ def tortuosity_change(shared: SharedVessels) -> Change | None:
     place = np.arange(len(run)) - (np.cumsum(counts) - counts)[run]
     first = shared.run_starts[run] + place * sizes[run] // counts[run]
     last = shared.run_starts[run] + (place + 1) * sizes[run] // counts[run] - 1
-    ratios = []
+    step = np.median(np.hypot(*np.diff(shared.points[0], axis=0).T))
+    ratios, weights = [], smoothing_weights(_SMOOTHING_PX / step)
     for points in shared.points:
-        line = smooth_paths(points, shared.run_starts, smoothing_weights(_SMOOTHING_POINTS))
+        line = smooth_paths(points, shared.run_starts, weights)
         reached = np.append(0, np.cumsum(np.hypot(*np.diff(line, axis=0).T)))
         ratios.append((reached[last] - reached[first]) / np.hypot(*(line[last] - line[first]).T))
     found = _mean(np.log(ratios[1] / ratios[0]), last - first + 0.0, shared.segment_of[first])

@@ -88,17 +88,12 @@ def centre_points(mask: Plane, points: Floats, widths: Floats, kept: Indices) ->
         y = points[index - 2, 0] - points[index + 2, 0]
         length = max(math.sqrt(x * x + y * y), 1e-9)
         x, y, width = x / length, y / length, widths[index]
-        total = cuts = 0.0
+        at_x, at_y, aside = points[index, 0], points[index, 1], 0.0
         if width > 0:
-            for at in (index - 1, index + 1):
-                left = to_edge(mask, points[at, 0], points[at, 1], x, y, int(width) + 3)
-                right = to_edge(mask, points[at, 0], points[at, 1], -x, -y, int(width) + 3)
-                if left + right < 1.4 * width + 1:
-                    total += (left - right) / 2
-                    cuts += 1
-        aside = total / max(cuts, 1)
-        centred[row, 0], centred[row, 1] = (
-            points[index, 0] + aside * x,
-            points[index, 1] + aside * y,
-        )
+            left = to_edge(mask, at_x, at_y, x, y, int(width) + 3)
+            right = to_edge(mask, at_x, at_y, -x, -y, int(width) + 3)
+            # A wider cut runs along a branch.
+            if left + right < 1.4 * width + 1:
+                aside = (left - right) / 2
+        centred[row, 0], centred[row, 1] = at_x + aside * x, at_y + aside * y
     return centred
