@@ -71,8 +71,7 @@ ROWS = """
 LISTED = "arrival_id, status, eye, model_id, flags, camera, received_at, taken_at"
 INDEXES = f"""
     CREATE INDEX runs_listing ON runs (id, {LISTED});
-    CREATE INDEX photographs_listing ON runs ({LISTED}, is_current)
-        WHERE is_current AND status NOT IN ('skipped', 'superseded', 'forgotten');
+    CREATE INDEX photographs_listing ON runs ({LISTED}, is_current) WHERE is_current;
     CREATE INDEX names_listing ON identifiers (run_id, source_path, patient_issuer);
     CREATE INDEX search_listing ON identifiers (run_id, search_text, patient_issuer);
     CREATE INDEX names_without_patient ON identifiers (run_id) WHERE patient_id IS NULL;
@@ -84,30 +83,25 @@ INDEXES = f"""
     CREATE INDEX corrections_by_run ON corrections (run_id);
     CREATE INDEX comparisons_by_other ON comparisons (other_run_id)
 """
-AUDITED = """
-    r.id AS run_id, r.arrival_id, n.source_path, r.source_sha256, r.source_bytes,
-    r.status, r.reason, n.detail AS reason_detail,
-    n.patient_id, n.patient_name, r.eye, r.camera, nullif(r.flags, '') AS flags,
-    m.name || '@' || m.version AS model, m.sha256 AS model_sha256,
-    CASE WHEN r.status = 'done' AND e.run_id IS NULL THEN n.result_dir END AS result_dir,
-    r.mask_sha256, r.received_at, r.finished_at,
-    r.taken_at, n.taken_at_source, n.patient_issuer, r.publish AS is_published, r.is_current
-"""
-JOINED = """
-    runs r
+VIEWS = """
+    DROP VIEW audit;
+    CREATE VIEW audit AS
+    SELECT r.id AS run_id, r.arrival_id, n.source_path, r.source_sha256, r.source_bytes,
+           r.status, r.reason, n.detail AS reason_detail,
+           n.patient_id, n.patient_name, r.eye, r.camera, nullif(r.flags, '') AS flags,
+           m.name || '@' || m.version AS model, m.sha256 AS model_sha256,
+           CASE WHEN r.status = 'done' AND e.run_id IS NULL THEN n.result_dir END AS result_dir,
+           r.mask_sha256, r.received_at, r.finished_at,
+           r.taken_at, n.taken_at_source, n.patient_issuer, r.publish AS is_published, r.is_current,
+           s.decision AS sign_off, u.name AS signed_off_by, s.at AS signed_off_at
+    FROM runs r
     LEFT JOIN identifiers n ON n.run_id = r.id
     LEFT JOIN models m ON m.id = r.model_id
     LEFT JOIN expired_results e ON e.run_id = r.id
-"""
-VIEWS = f"""
-    DROP VIEW audit;
-    CREATE VIEW audit AS SELECT {AUDITED} FROM {JOINED};
-    CREATE VIEW photographs AS
-    SELECT {AUDITED}, s.decision AS sign_off, u.name AS signed_off_by, s.at AS signed_off_at
-    FROM {JOINED}
     LEFT JOIN sign_offs s ON s.id = r.sign_off_id
-    LEFT JOIN users u ON u.id = s.user_id
-    WHERE r.is_current AND r.status NOT IN ('skipped', 'superseded', 'forgotten');
+    LEFT JOIN users u ON u.id = s.user_id;
+    CREATE VIEW photographs AS
+    SELECT * FROM audit WHERE is_current AND status NOT IN ('skipped', 'superseded', 'forgotten');
     DROP VIEW history;
     CREATE VIEW history AS
     SELECT e.id AS event_id, e.at, e.actor, e.kind, e.run_id,

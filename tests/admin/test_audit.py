@@ -60,7 +60,7 @@ def test_exported_file_is_private_readable_by_excel_and_free_of_formulas(shared_
     assert stat.S_IMODE(out.stat().st_mode) == 0o600
     assert out.read_text().startswith("\ufeffrun_id,")
     rows = list(csv.reader(out.read_text().splitlines()))
-    assert len(rows) == 7
+    assert len(rows) == 8
     assert not [cell for row in rows for cell in row if cell.startswith("=")]
     assert "exists already" in shared_clinic.run("audit", "--out", out, code=1)
 
@@ -82,7 +82,7 @@ def reprocessed(tmp_path):
 @pytest.mark.parametrize(
     ("filters", "expected"),
     [
-        ([], [2, 5]),
+        ([], [3, 2, 5]),
         (["--all-runs"], [5, 4, 3, 2, 1]),
         (["--status", "done"], [2, 5]),
         (["--status", "skipped"], [3]),
@@ -100,7 +100,7 @@ def test_an_export_has_a_row_for_each_photograph_unless_asked_for_runs(
 
 
 def test_pages_of_photographs_join_up_after_a_reprocess(reprocessed):
-    before = re.search(r"--before (\d+)", reprocessed.run("audit", "--limit", "1"))[1]
+    before = re.search(r"--before (\d+)", reprocessed.run("audit", "--limit", "2"))[1]
     (rest,) = json.loads(reprocessed.run("audit", "--format", "json", "--before", before))
     assert (rest["run_id"], rest["taken_at"], rest["sign_off"]) == (5, "2015-03-02", None)
     assert "No photograph matches" in reprocessed.run("audit", "--before", rest["run_id"])

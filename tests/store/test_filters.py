@@ -80,7 +80,6 @@ def matches(run, wanted):
         and wanted.whole_camera in (None, run["camera"] or "")
         and (not wanted.taken_since or (taken and taken >= wanted.taken_since))
         and (not wanted.taken_until or (taken and taken <= wanted.taken_until))
-        and (not wanted.photographs or run["status"] != "skipped")
         and (not wanted.search or holds(run["source_path"], wanted.search))
         and (not wanted.after_run or run["run_id"] > wanted.after_run)
         and (not wanted.eye or run["eye"] == wanted.eye)

@@ -76,7 +76,7 @@ def test_lists_have_one_card_a_photograph_in_the_order_of_arrival(pages):
     trial, published = {"arrival_id": 2, "publish": False}, {"arrival_id": 1}
     cancelled = {"arrival_id": 2, "status": "skipped", "reason": "cancelled"}
     pages.add({}, {}, {"status": "skipped", "reason": "document"}, trial, published, cancelled)
-    assert pages.listed("/") == pages.listed("/search") == [2, 5]
+    assert (pages.listed("/"), pages.listed("/search")) == ([2, 5], [3, 2, 5])
     assert pages.listed("/search?search=eye&before=2") == [5]
     assert pages.listed("/search?all_runs=on") == [6, 5, 4, 3, 2, 1]
     assert pages.listed("/?status=skipped") == [3]

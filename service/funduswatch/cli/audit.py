@@ -52,9 +52,7 @@ def audit(
     ] = None,
     all_runs: Annotated[
         bool,
-        typer.Option(
-            "--all-runs", help="Also list trials, earlier results, skipped and forgotten files."
-        ),
+        typer.Option("--all-runs", help="Also list trials and earlier results."),
     ] = False,
     form: Annotated[
         Format | None, typer.Option("--format", help="Default: by --out's ending, else a table.")
@@ -114,7 +112,7 @@ def _print_page(connection: "Connection", wanted: "RunFilter", count: int) -> No
 
     page = list(find_runs(connection, wanted, count + 1))
     if not page and wanted.photographs:
-        typer.echo("No photograph matches. --all-runs also lists trials and skipped files.")
+        typer.echo("No photograph matches. --all-runs also lists trials and earlier results.")
         return
     print_runs(page[:count])
     if len(page) > count:

@@ -10,13 +10,9 @@ from sqlalchemy import Connection
 
 from funduswatch.core.clock import to_timestamp
 from funduswatch.retina.tasks import VESSELS
-from funduswatch.store.schema import Status
 from funduswatch.store.search_text import search_words
 
 ANY_FLAG = "any"
-_NOT_PHOTOGRAPHS = (Status.SKIPPED, Status.SUPERSEDED, Status.FORGOTTEN)
-# Word for word the condition of the index `photographs_listing`, or SQLite would refuse that.
-_IS_PHOTOGRAPH = "r.is_current AND r.status NOT IN ('skipped', 'superseded', 'forgotten')"
 _MAX_ID = 2**63 - 1
 _LAST_ID = "SELECT coalesce(max(id), 0) FROM runs"
 _SAMPLE_RUNS = 300
@@ -57,7 +53,7 @@ class RunFilter:
     arrivals_only: bool = False
     """Leaves out the runs that `reprocess` made."""
     photographs: bool = False
-    """Finds the rows of the view `photographs`. Each goes by the id of its arrival."""
+    """Finds only each file's current run, which then goes by the id of its arrival."""
     before_run: int | None = None
     after_run: int | None = None
     """For paging: only lower ids, or only higher ones."""
@@ -69,10 +65,8 @@ class RunFilter:
 
 
 def as_photographs(wanted: RunFilter) -> RunFilter:
-    """The filter for one row a photograph, unless it asks for runs that such a list leaves out."""
-    names_runs = wanted.run_ids is not None or wanted.mask_sha256 is not None
-    is_left_out = any(status in _NOT_PHOTOGRAPHS for status in wanted.status)
-    return replace(wanted, photographs=not (names_runs or is_left_out))
+    """The filter for one row a file, unless it names runs."""
+    return replace(wanted, photographs=wanted.run_ids is None and wanted.mask_sha256 is None)
 
 
 @dataclass
@@ -113,7 +107,7 @@ def _plan(connection: Connection, wanted: RunFilter, tests: _Conditions) -> str:
     low, high = _id_range(connection, wanted)
     # Every run of an arrival has the same identifiers, so a photograph goes by its first run's.
     key, index, listed = (
-        ("r.arrival_id", "photographs_listing", _IS_PHOTOGRAPH)
+        ("r.arrival_id", "photographs_listing", "r.is_current")
         if wanted.photographs
         else ("r.id", "runs_listing", "1")
     )

@@ -49,8 +49,8 @@ class Export:
 
 
 def find_runs(connection: Connection, wanted: RunFilter, limit: int = -1) -> Iterator[ViewRow]:
-    """Rows of `audit`, or of `photographs` if the filter is for those, newest first."""
-    query = f"SELECT * FROM {_view(wanted)} a {_among_ids(wanted)}"
+    """Rows of `audit`, newest first."""
+    query = f"SELECT * FROM audit a {_among_ids(wanted)}"
     for batch in _batches(connection, wanted, limit):
         yield from rows(connection, query, batch)
 
@@ -58,7 +58,7 @@ def find_runs(connection: Connection, wanted: RunFilter, limit: int = -1) -> Ite
 def export_runs(connection: Connection, wanted: RunFilter, limit: int = -1) -> Export:
     """The same with the measurements, which are empty unless the run is done."""
     query = f"""
-        SELECT a.*, x.measurements FROM {_view(wanted)} a
+        SELECT a.*, x.measurements FROM audit a
         LEFT JOIN results x ON x.run_id = a.run_id AND a.status = 'done' {_among_ids(wanted)}
     """
 
@@ -115,13 +115,9 @@ def rows(connection: Connection, query: str, *values: object) -> list[ViewRow]:
     return [dict(zip(columns, row, strict=True)) for row in found.fetchall()]
 
 
-def _view(wanted: RunFilter) -> str:
-    return "photographs" if wanted.photographs else "audit"
-
-
 def _among_ids(wanted: RunFilter) -> str:
-    key = f"a.{wanted.id_column}"
-    return f"WHERE {key} IN (SELECT value FROM json_each(?)) ORDER BY {key} DESC"
+    key, current = f"a.{wanted.id_column}", "+a.is_current AND" if wanted.photographs else ""
+    return f"WHERE {current} {key} IN (SELECT value FROM json_each(?)) ORDER BY {key} DESC"
 
 
 def _batches(connection: Connection, wanted: RunFilter, limit: int) -> Iterator[str]:

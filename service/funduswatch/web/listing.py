@@ -8,10 +8,14 @@ from flask import url_for
 
 from funduswatch.admin.filters import parse_filter, start_of
 from funduswatch.store.filters import RunFilter, as_photographs
+from funduswatch.store.schema import UNFINISHED, Status
 
 PAGE_RUNS = 48
 WHOLE_NAME = "="
 """In front of a camera's name, it asks for just that camera. Alone, for one not recorded."""
+
+# What staff look after. The rest is one filter away.
+_EVERYDAY = (*UNFINISHED, Status.DONE, Status.REJECTED, Status.FAILED)
 
 FIELDS = {
     "today": ("status", "flag"),
@@ -59,6 +63,5 @@ class Listing:
         wanted = replace(parse_filter(typed, now), whole_camera=camera)
         wanted = wanted if all_runs else as_photographs(wanted)
         if self.name == "today":
-            # Of the skipped runs, those that `reprocess` made are no files of the day.
-            return replace(wanted, since=start_of(now.date()), arrivals_only=not wanted.photographs)
+            return replace(wanted, since=start_of(now.date()), status=wanted.status or _EVERYDAY)
         return wanted
