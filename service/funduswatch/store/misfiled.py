@@ -12,7 +12,7 @@ from sqlalchemy import Connection, insert
 
 from funduswatch.pipeline.identity import SOURCE_OF
 from funduswatch.store import erasure, results
-from funduswatch.store.corrections import _runs_at_rest
+from funduswatch.store.corrections import runs_at_rest
 from funduswatch.store.history import record_event
 from funduswatch.store.schema import outdated_results
 from funduswatch.store.seen_files import look_again
@@ -71,7 +71,7 @@ def replace_path(
     `moved_to` says by run where staff have moved a result, which the new path would not match.
     Its notices must be gone. Raises RefusedError if it is being worked on, or its record altered.
     """
-    for run in _runs_at_rest(connection, arrival_id):
+    for run in runs_at_rest(connection, arrival_id):
         if run.source_path == path:
             continue
         (files,) = read_run_files(connection, [run.id])
