@@ -19,6 +19,7 @@ from docs.measurement_table import rows, table
 from funduswatch.forest.model import ModelSet
 from funduswatch.imaging.decode import decode_image, picture_from_array
 from funduswatch.measures.catalogue import KEYS, in_all_units
+from funduswatch.measures.graph import VesselGraph
 from funduswatch.measures.profiles import FittedWidths
 from funduswatch.measures.vessels import measure_vessels
 from funduswatch.pipeline.metadata import Options
@@ -107,8 +108,12 @@ def steadiness(data: Path, hrf: list[dict[str, str]]) -> list[dict[str, float]]:
             figures[name].append(cell(np.nanmean(shifts, axis=1), np.isfinite(shifts).mean(axis=1)))
     print(table(figures))
     for key in EQUIVALENTS[:2]:
-        worst = [np.nanmax(np.abs(column(r, key) / column(wholes, key) - 1)) for r in changed]
-        print(f"`{key}`, worst image at a quarter, blurred, cropped:", *(f"{w:.1%}" for w in worst))
+        shifts = np.abs([column(results, key) / column(wholes, key) - 1 for results in changed])
+        print(
+            f"`{key}`, worst image at a quarter, blurred, cropped:",
+            *(f"{worst:.1%}" for worst in np.nanmax(shifts, axis=1)),
+            f"and over 5% in {np.count_nonzero(shifts > 0.05)} of {shifts.size}",
+        )
     return wholes
 
 
@@ -125,8 +130,28 @@ def print_agreement(keys: tuple[str, ...], raters: dict[str, tuple[list, list]])
         print(f"| `{key}` | {' | '.join(agree(*pair, key) for pair in raters.values())} |")
 
 
+def half_height_widths(green: np.ndarray, graph: VesselGraph) -> np.ndarray:
+    """Widths that assume no shape: between the places where each side has climbed half-way."""
+    places, widths = graph.points_px @ (1, 1j), np.full(len(graph.points_px), np.nan)
+    known, step = np.flatnonzero(graph.widths_px > 0), 0.25
+    for run in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1):
+        for piece in np.array_split(run, max(len(run) // 24, 1)):
+            across = 1j * np.exp(1j * np.angle(places[piece + 2] - places[piece - 2]))
+            half = np.median(graph.widths_px[piece]) / 2
+            reach = np.arange(0, half + 0.005 * graph.field_diameter_px, step)
+            widths[piece] = 0
+            for side in (across, -across):
+                cuts = (places[piece, None] + np.outer(side, reach)).astype(np.complex64)
+                levels = cv2.remap(green, cuts.real.copy(), cuts.imag.copy(), cv2.INTER_LINEAR)
+                profile = levels.mean(axis=0)
+                wall = profile[: int(half / step) + 1].argmin()
+                is_past = profile[wall:] > (profile[wall] + profile[wall:].max()) / 2
+                widths[piece] += step * (wall + is_past.argmax() - 0.5)
+    return np.where(widths > 0, widths, np.nan)
+
+
 def equivalents_against_labels(data: Path, hrf: list[dict[str, str]], ours: list) -> None:
-    fitted, drawn = [], []
+    truths = defaultdict(list)
     for row in hrf:
         label = cv2.imread(str(data / row["artery_vein"]))[..., ::-1]
         x, y, diameter = (round(float(row[f"disc_{name}"])) for name in ("x", "y", "diameter"))
@@ -137,12 +162,15 @@ def equivalents_against_labels(data: Path, hrf: list[dict[str, str]], ours: list
             ARTERY_VEIN: classes_of(label),
         }
         given = pipeline(read(data / row["image"]), masks)
-        fitted.append(values(given.findings.measurements))
-        tree = replace(given.findings.tree, fitted=FittedWidths(given.findings.graph.widths_px, 0))
-        drawn.append(values(in_all_units(measure_vessels(tree, given.field.mask), None)))
-    print_agreement(
-        EQUIVALENTS, {"Fitted widths": (ours, fitted), "Widths as drawn": (ours, drawn)}
-    )
+        tree, green = given.findings.tree, given.picture.rgb[..., 1].astype(np.float32)
+        for name, widths in {
+            "Fitted widths": tree.fitted.widths_px,
+            "Widths at half height": half_height_widths(green, tree.graph),
+            "Widths as drawn": tree.graph.widths_px,
+        }.items():
+            found = measure_vessels(replace(tree, fitted=FittedWidths(widths, 0)), given.field.mask)
+            truths[name].append(values(in_all_units(found, None)))
+    print_agreement(EQUIVALENTS, {name: (ours, found) for name, found in truths.items()})
 
 
 def vessels_against_labels(data: Path, split: str) -> None:

@@ -22,12 +22,18 @@ _MIN_REDRAWN_POINTS = 4
 def smooth_paths(points: Floats, starts: Indices, weights: Floats) -> Floats:
     """Filter each path with symmetric `weights`, mirrored through its ends so that those stay."""
     smoothed = np.zeros_like(points)
-    reach = len(weights) // 2
+    reach, whole = len(weights) // 2, weights.sum()
     for path in range(len(starts) - 1):
         first, last = starts[path], starts[path + 1] - 1
         for index in range(first, last + 1):
-            span = min(reach, last - first)
             total = x = y = 0.0
+            if first + reach <= index <= last - reach:
+                for tap in range(np.uint64(len(weights))):
+                    x += weights[tap] * points[np.uint64(index - reach) + tap, 0]
+                    y += weights[tap] * points[np.uint64(index - reach) + tap, 1]
+                smoothed[index, 0], smoothed[index, 1] = x / whole, y / whole
+                continue
+            span = min(reach, last - first)
             for offset in range(-span, span + 1):
                 weight, at = weights[reach + offset], index + offset
                 pivot = min(max(at, first), last)
@@ -43,11 +49,18 @@ def _sample(mask: Plane, x: float, y: float) -> float:
     """Bilinear; zero outside the plane."""
     if not (0 <= x < mask.shape[1] - 1 and 0 <= y < mask.shape[0] - 1):
         return 0.0
-    column, row = int(x), int(y)
-    right, down = x - column, y - row
-    above = mask[row, column] * (1 - right) + mask[row, column + 1] * right
-    below = mask[row + 1, column] * (1 - right) + mask[row + 1, column + 1] * right
-    return float(above * (1 - down) + below * down)
+    return bilinear(mask, x, y)
+
+
+@inline
+def bilinear(plane: Plane, x: float, y: float) -> float:
+    """Within the plane. Indices are unsigned, as Numba tests a signed one for being negative."""
+    left, top = np.uint32(x), np.uint32(y)
+    right, bottom = left + np.uint32(1), top + np.uint32(1)
+    across, down = x - left, y - top
+    above = plane[top, left] * (1 - across) + plane[top, right] * across
+    below = plane[bottom, left] * (1 - across) + plane[bottom, right] * across
+    return float(above + (below - above) * down)
 
 
 @inline
@@ -119,9 +132,8 @@ def cut_widths(mask: Plane, points: Floats, starts: Indices, limit_px: int) -> F
             if length == 0 or _sample(mask, x, y) < 0.5:
                 continue
             across_x, across_y = across_x / length, across_y / length
-            widths[index] = to_edge(mask, x, y, across_x, across_y, limit_px) + to_edge(
-                mask, x, y, -across_x, -across_y, limit_px
-            )
+            width = to_edge(mask, x, y, across_x, across_y, limit_px)
+            widths[index] = width + to_edge(mask, x, y, -across_x, -across_y, limit_px)
     return widths
 
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from funduswatch.forest.compiled import inline, kernel
 from funduswatch.measures.band import DEPTH_POWER, MIDDLE, SAMPLES, Bands, fit_bands
-from funduswatch.measures.centre_lines import Floats
+from funduswatch.measures.centre_lines import Floats, bilinear
 from funduswatch.measures.graph import VesselGraph
 from funduswatch.measures.skeleton import Indices, Plane
 
@@ -48,7 +48,7 @@ def fit_widths(
     """
     pieces, segments = _cut_into_pieces(graph.starts)
     margin_px = max(_REACH_DIAMETERS * graph.field_diameter_px, _MIN_MARGIN_PX)
-    planes = _frozen(rgb), _frozen(mask), _frozen(fov)
+    planes = read_only(rgb), read_only(mask), read_only(fov)
     profiles, weights, spacings, guesses = _sample_profiles(
         *planes, graph.points_px, graph.widths_px, pieces, margin_px
     )
@@ -71,7 +71,7 @@ def fit_widths(
     return FittedWidths(np.repeat(widths, np.diff(pieces)), blur_px)
 
 
-def _frozen(plane: NDArray[Any]) -> NDArray[Any]:
+def read_only(plane: NDArray[Any]) -> NDArray[Any]:
     """A read-only view. Numba would compile again for each mixture of writable planes."""
     view = np.ascontiguousarray(plane).view()
     view.flags.writeable = False
@@ -118,7 +118,7 @@ def _sample_profiles(
     count = len(pieces) - 1
     profiles, weights = np.zeros((count, SAMPLES)), np.zeros((count, SAMPLES))
     spacings, guesses = np.full(count, np.nan), np.full(count, np.nan)
-    height, width = mask.shape
+    (height, width), green = mask.shape, rgb[:, :, 1]
     for piece in range(count):
         # The graph has no width within two points of a segment's end, so neighbours exist.
         total = cuts = 0.0
@@ -153,7 +153,7 @@ def _sample_profiles(
                     if step > own and _nearest(mask, x, y):
                         break
                     sample = np.uint64(piece), np.uint64(MIDDLE + side * step)
-                    profiles[sample] += _green(rgb, x, y)
+                    profiles[sample] += bilinear(green, x, y)
                     weights[sample] += 1
         for each in range(SAMPLES):
             profiles[piece, each] /= max(weights[piece, each], 1)
@@ -164,17 +164,6 @@ def _sample_profiles(
 @inline
 def _nearest(plane: NDArray[np.bool_], x: float, y: float) -> Any:
     return plane[np.uint32(y + 0.5), np.uint32(x + 0.5)]
-
-
-@inline
-def _green(rgb: Plane, x: float, y: float) -> Any:
-    """Bilinear. Indices are unsigned because Numba tests each signed one for being negative."""
-    left, top = np.uint32(x), np.uint32(y)
-    right, bottom = left + np.uint32(1), top + np.uint32(1)
-    across, down = x - left, y - top
-    above = rgb[top, left, 1] * (1 - across) + rgb[top, right, 1] * across
-    below = rgb[bottom, left, 1] * (1 - across) + rgb[bottom, right, 1] * across
-    return above + (below - above) * down
 
 
 @kernel

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from funduswatch.forest.compiled import kernel
+from funduswatch.forest.compiled import inline, kernel
+from funduswatch.forest.lanes import add_scaled, convert, load, store
+from funduswatch.measures.profiles import read_only
 from funduswatch.retina.artery_vein.sites import Sites, Values
 from funduswatch.retina.field import Field
-from funduswatch.retina.vessels.view import make_view
 
 ACROSS = np.array([-2.7, -2, -1.4, -1, -0.7, -0.35, 0, 0.35, 0.7, 1, 1.4, 2, 2.7], np.float32)
 """Where the profile is sampled, in half widths from the centre line."""
@@ -31,9 +32,11 @@ class Trait(IntEnum):
 
 TAP_COUNT = 6 * len(ACROSS) + 2 * len(Trait)
 
-_VIEW_DIAMETER_PX = 1400
+_Pair = tuple[np.float32, np.float32]
+
 _GROUND_SPREAD = np.array([8, 3, 6], np.float32)
-_LOG_LEVELS = np.log(np.arange(256, dtype=np.float32) + 6)
+_DARK = np.float32(6)
+"""Added to each level, so that noise in the dark does not swamp the logarithms."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,16 +111,11 @@ def _traits(profile: Values, rough: Values, ground: Values, sites: Sites) -> Val
 
 def _cross_profiles(rgb: NDArray[np.uint8], field: Field, sites: Sites) -> Values:
     """(S, len(ACROSS), 3) log levels, averaged over each site's length."""
-    view = make_view(rgb, field, min(_VIEW_DIAMETER_PX, field.diameter_px))
-    rows, columns = field.box
-    height, width = view.inside.shape
-    scale = np.array([width / (columns.stop - columns.start), height / (rows.stop - rows.start)])
-    points = (sites.graph.points_px + 0.5 - (columns.start, rows.start)) * scale - 0.5
-    half = (0.5 * sites.width + 0.4) * scale[0] / sites.zoom
-    normals = (sites.normal * half[:, None]).astype(np.float32)
-    pixels = np.ascontiguousarray(view.rgb).ravel()
-    points = points.astype(np.float32)
-    return _sample(pixels, view.inside, points, sites.bounds, normals, ACROSS, _LOG_LEVELS)
+    normals = sites.normal * ((0.5 * sites.width + 0.4) / sites.zoom)[:, None].astype(np.float32)
+    points = sites.graph.points_px.astype(np.float32)
+    pixels, inside = read_only(rgb).ravel(), read_only(field.mask)
+    levels = _sample(pixels, inside, points, sites.bounds, normals, ACROSS)
+    return np.asarray(np.log(levels[..., :3] + _DARK))
 
 
 @kernel
@@ -128,29 +126,48 @@ def _sample(
     bounds: NDArray[np.int64],
     normals: Values,
     across: Values,
-    logs: Values,
 ) -> Values:
-    """Bilinear. A sample outside the field is taken from the vessel's other side."""
+    """Bilinear, with a fourth colour that means nothing, so that a pixel is one vector.
+
+    A sample outside the field is taken from the vessel's other side.
+    """
     height, width = inside.shape
-    taps, zero, one = len(across), np.float32(0), np.float32(1)
-    right_most, lowest = np.float32(width - 1.01), np.float32(height - 1.01)
-    profiles = np.zeros((len(normals), taps, 3), np.float32)
-    for site in range(len(normals) if min(height, width) > 1 else 0):
+    taps, one = len(across), np.float32(1)
+    limits = np.float32(width - 2.01), np.float32(height - 1.01)
+    profiles = np.zeros(len(normals) * taps * 4, np.float32)
+    for site in range(len(normals) if min(height, width) > 2 else 0):
         share = one / np.float32((bounds[site + 1] - bounds[site] + 1) // 2)
+        normal = normals[site, 0], normals[site, 1]
         for point in range(bounds[site], bounds[site + 1], 2):
+            middle = points[point, 0], points[point, 1]
+            # The field is convex, so a profile that ends inside it never leaves it.
+            is_whole = _is_inside(inside, _aside(middle, normal, across[0], limits))
+            is_whole &= _is_inside(inside, _aside(middle, normal, across[-1], limits))
             for tap in range(taps):
-                x = y = zero
-                for offset in (across[tap], -across[tap]):
-                    x = min(max(points[point, 0] + offset * normals[site, 0], zero), right_most)
-                    y = min(max(points[point, 1] + offset * normals[site, 1], zero), lowest)
-                    if inside[np.uint64(y), np.uint64(x)]:
-                        break
+                x, y = _aside(middle, normal, across[tap], limits)
+                if not (is_whole or _is_inside(inside, (x, y))):
+                    x, y = _aside(middle, normal, -across[tap], limits)
                 right, down = x - np.float32(int(x)), y - np.float32(int(y))
-                for colour in range(3):
-                    at = 3 * (int(y) * width + int(x)) + colour
-                    above = logs[pixels[np.uint64(at)]]
-                    above += right * (logs[pixels[np.uint64(at + 3)]] - above)
-                    below = logs[pixels[np.uint64(at + 3 * width)]]
-                    below += right * (logs[pixels[np.uint64(at + 3 * width + 3)]] - below)
-                    profiles[site, tap, colour] += share * (above + down * (below - above))
-    return profiles
+                at, slot = 3 * (int(y) * width + int(x)), 4 * (site * taps + tap)
+                total = load(profiles, slot, 4)
+                for row, part in ((at, share * (one - down)), (at + 3 * width, share * down)):
+                    total = add_scaled(total, _colours(pixels, row), part * (one - right))
+                    total = add_scaled(total, _colours(pixels, row + 3), part * right)
+                store(profiles, slot, total)
+    return profiles.reshape(len(normals), taps, 4)
+
+
+@inline
+def _aside(middle: _Pair, normal: _Pair, offset: np.float32, limits: _Pair) -> _Pair:
+    x, y, zero = middle[0] + offset * normal[0], middle[1] + offset * normal[1], np.float32(0)
+    return min(max(x, zero), limits[0]), min(max(y, zero), limits[1])
+
+
+@inline
+def _is_inside(inside: NDArray[np.bool_], xy: _Pair) -> Any:
+    return inside[np.uint32(xy[1]), np.uint32(xy[0])]
+
+
+@inline
+def _colours(pixels: NDArray[np.uint8], at: int) -> Any:
+    return convert(load(pixels, at, 4), np.float32)

@@ -135,9 +135,11 @@ class Vessels:
     def _adapted(self, vote: Values, weights: Values) -> Values:
         """A score from this photograph alone: the votes, regressed on the sites' contrasts."""
         contrasts = self.appearance.taps[:, TAP_COUNT // 2 :]
-        weighted = contrasts.T * (weights * np.abs(vote))
-        ridge = 0.03 * len(vote) * np.eye(len(weighted))
-        slopes = np.linalg.solve(weighted @ contrasts + ridge, weighted @ vote)
+        # Sites that follow each other are alike, so every other one is enough.
+        some, votes = np.ascontiguousarray(contrasts[::2]), vote[::2]
+        weighted = some * (weights[::2] * np.abs(votes))[:, None]
+        ridge = 0.03 * len(votes) * np.eye(some.shape[1])
+        slopes = np.linalg.solve(weighted.T @ some + ridge, votes @ weighted)
         return np.asarray(contrasts @ (4 * slopes).astype(np.float32))
 
     @cached_property

@@ -70,18 +70,22 @@ class Sites:
 
     def nearby(self, values: NDArray[Any], weights: NDArray[Any], reach_px: float) -> Values:
         """The weighted mean of (S, F) values over the sites of like width within about a reach."""
-        places = np.column_stack(
-            [(self.xy - self.xy.min(axis=0)) / reach_px, self.calibre.clip(-1.2, 0.3) / _WIDTH_STEP]
-        )
-        places[:, 2] -= places[:, 2].min()
-        weighted = np.column_stack([values * weights[:, None], weights]).astype(np.float32)
-        grid = _scatter(places, weighted, places.max(axis=0).astype(np.int64) + 2)
+        scale = np.array([1 / reach_px, 1 / reach_px, 1], np.float32)
+        places, largest = (each * scale for each in self._grid_places)
+        values, weights = (np.ascontiguousarray(each, np.float32) for each in (values, weights))
+        grid = _scatter(places, values, weights, largest.astype(np.int64) + 2)
         for _ in range(3):  # Each product blurs the first axis, and the axes then take turns.
             steps = np.arange(len(grid), dtype=np.float32)
             blur = 1 / (1 + (steps - steps[:, None]) ** 2) ** 2
             grid = np.moveaxis(np.tensordot(blur, grid, 1), 0, 2)
-        sums = _gather(places, np.ascontiguousarray(grid))
-        return np.asarray(sums[:, :-1] / (sums[:, -1:] + np.float32(1e-6)))
+        return _gather(places, np.ascontiguousarray(grid))
+
+    @cached_property
+    def _grid_places(self) -> tuple[Values, Values]:
+        """(S, 3): x, y and the steps of width, each from 0, and (3,) the largest of each."""
+        columns = np.vstack([self.xy.T, self.calibre.clip(-1.2, 0.3) / _WIDTH_STEP])
+        columns -= columns.min(axis=1, keepdims=True)
+        return np.ascontiguousarray(columns.T), columns.max(axis=1)
 
     def first_met(
         self, origins: Indices, directions: Values, reach_px: int, share: float
@@ -99,13 +103,8 @@ class Sites:
     def _cells(self) -> tuple[NDArray[np.int32], Values]:
         """A coarse map of the site in each cell, or -1, and the place of its corner."""
         points = (self.graph.points_px * self.zoom).astype(np.float32)
-        corner = points.min(axis=0)
-        columns, rows = ((points - corner) / _CELL_PX).astype(np.int64).T
-        cells = np.full((rows.max() + 1, columns.max() + 2), -1, np.int32)
-        # Two cells wide, so that no ray slips through a diagonal line.
-        site = self.at_points(np.arange(len(self.xy)))
-        cells[rows, columns + 1] = cells[rows, columns] = site
-        return cells, corner
+        corner = np.array([axis.min() for axis in points.T])
+        return _mark_cells((points - corner) / np.float32(_CELL_PX), self.bounds), corner
 
 
 def place_sites(graph: VesselGraph) -> Sites:
@@ -160,27 +159,45 @@ def _along(values: Values, segment: Indices, keep: np.float32) -> Values:
 
 
 @kernel
-def _scatter(places: Values, values: Values, shape: Indices) -> Values:
-    grid = np.zeros((shape[0], shape[1], shape[2], values.shape[1]), np.float32)
+def _scatter(places: Values, values: Values, weights: Values, shape: Indices) -> Values:
+    """The weighted sums in each cell, and then the weights' sum."""
+    count = values.shape[1]
+    grid = np.zeros((shape[0], shape[1], shape[2], count + 1), np.float32)
     for site in range(len(places)):
         x, y, z = int(places[site, 0] + 0.5), int(places[site, 1] + 0.5), int(places[site, 2] + 0.5)
-        for feature in range(values.shape[1]):
-            grid[x, y, z, feature] += values[site, feature]
+        for feature in range(count):
+            grid[x, y, z, feature] += values[site, feature] * weights[site]
+        grid[x, y, z, count] += weights[site]
     return grid
 
 
 @kernel
 def _gather(places: Values, grid: Values) -> Values:
-    """Trilinear."""
-    values = np.zeros((len(places), grid.shape[3]), np.float32)
+    """The weighted means, from trilinear sums."""
+    count = grid.shape[3] - 1
+    means = np.zeros((len(places), count), np.float32)
     for site in range(len(places)):
-        u, v, w = places[site, 0], places[site, 1], places[site, 2]
+        u, v, w, total = places[site, 0], places[site, 1], places[site, 2], np.float32(1e-6)
         for corner in range(8):
             x, y, z = int(u) + (corner & 1), int(v) + (corner >> 1 & 1), int(w) + (corner >> 2)
             share = np.float32((1 - abs(u - x)) * (1 - abs(v - y)) * (1 - abs(w - z)))
-            for feature in range(grid.shape[3]):
-                values[site, feature] += share * grid[x, y, z, feature]
-    return values
+            total += share * grid[x, y, z, count]
+            for feature in range(count):
+                means[site, feature] += share * grid[x, y, z, feature]
+        for feature in range(count):
+            means[site, feature] /= total
+    return means
+
+
+@kernel
+def _mark_cells(points: Values, bounds: Indices) -> NDArray[np.int32]:
+    cells = np.full((int(points[:, 1].max()) + 1, int(points[:, 0].max()) + 2), -1, np.int32)
+    for site in range(len(bounds) - 1):
+        for point in range(bounds[site], bounds[site + 1]):
+            row, column = int(points[point, 1]), int(points[point, 0])
+            # Two cells wide, so that no ray slips through a diagonal line.
+            cells[row, column] = cells[row, column + 1] = site
+    return cells
 
 
 @kernel
@@ -195,14 +212,15 @@ def _first_met(
     share: float,
 ) -> Indices:
     met = np.full(len(origins), -1, np.int64)
+    rows, columns = np.float32(cells.shape[0]), np.float32(cells.shape[1])
     for ray in range(len(origins)):
         own, least = segment[origins[ray]], share * width[origins[ray]]
         for step in range(2, steps):
-            x = starts[ray, 0] + step * directions[ray, 0]
-            y = starts[ray, 1] + step * directions[ray, 1]
-            if not (0 <= x < cells.shape[1] and 0 <= y < cells.shape[0]):
+            x = starts[ray, 0] + np.float32(step) * directions[ray, 0]
+            y = starts[ray, 1] + np.float32(step) * directions[ray, 1]
+            if not (min(x, y) >= 0 and x < columns and y < rows):
                 break
-            site = cells[int(y), int(x)]
+            site = cells[np.uint32(y), np.uint32(x)]
             if site >= 0 and segment[site] != own and width[site] >= least:
                 met[ray] = site
                 break
