@@ -48,6 +48,12 @@ def test_a_known_warp_is_recovered_to_a_pixel(photo, first, camera, alter):
         assert abs(change.fraction) < change.margin_fraction
 
 
+def test_a_stretched_picture_is_made_round_again(photo, first):
+    found = funduswatch.compare(first, cv2.resize(photo, (1500, 1000)))
+    assert found.map_points((300, 600)) == pytest.approx((450.25, 600), abs=1)
+    assert all(abs(change.fraction) < 0.04 for change in found.changes.values())
+
+
 def test_wider_veins_are_found_and_the_arteries_do_not_move(photo, first):
     changes = funduswatch.compare(first, with_wider_veins(photo, first, 1.08)).changes
     assert changes["vein_calibre"].fraction == pytest.approx(0.08, abs=0.02)

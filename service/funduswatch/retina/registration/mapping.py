@@ -24,6 +24,8 @@ from funduswatch.retina.registration.vessel_map import (
 from funduswatch.retina.registration.warp import Frame
 
 _EVERY = 4
+# The warp takes up less than this by itself.
+_MIN_STRETCH = 0.1
 # No eye has a third as many, but a mask of noise may.
 _MAX_POINTS = 20_000
 
@@ -33,7 +35,9 @@ def map_tree(
 ) -> VesselMap:
     """The map of a tree that was traced in the (H, W) vessel `mask`."""
     graph, zoom = tree.graph, DIAMETER / field.diameter_px
-    frame = Frame(*field.centre_px, field.diameter_px, field.orientation.is_mirror_image)
+    frame = Frame(
+        *field.centre_px, field.diameter_px, field.orientation.is_mirror_image, _stretch(field)
+    )
     counts = (np.diff(graph.starts) - 1) // _EVERY
     counts[(counts < MIN_SEGMENT_POINTS) | (np.cumsum(counts) > _MAX_POINTS)] = 0
     segment_of = np.repeat(np.arange(len(counts)), counts)
@@ -41,14 +45,28 @@ def map_tree(
     kept = graph.starts[segment_of] + _EVERY * place + _EVERY // 2
     levels = np.ascontiguousarray(mask).view(np.uint8)
     points = centre_points(levels, graph.points_px, graph.widths_px, kept)
+    # The frame keeps areas, so a vessel gets as much narrower as it gets longer.
+    ahead, behind = graph.points_px[kept + 1], graph.points_px[kept - 1]
+    along = np.abs(frame.to_map(ahead) - frame.to_map(behind)) + 1e-9
+    across = zoom**2 * (np.hypot(*(ahead - behind).T) + 1e-9) / along
     chances = tree.artery_probability
     return VesselMap.of(
         _view(tree, field, frame, quality),
         frame.to_map(points),
         segment_of,
-        tree.widths_px[kept] * zoom,
+        tree.widths_px[kept] * across,
         np.full(len(kept), np.nan) if chances is None else chances[kept],
     )
+
+
+def _stretch(field: Field) -> float:
+    """The field's width over its height, or 1 if it is about round or shows no border."""
+    if field.is_round:
+        squares = (field.outline_px - field.centre_px) ** 2
+        for_x, for_y = np.linalg.lstsq(squares, np.ones(len(squares)))[0]
+        if min(for_x, for_y) > 0 and abs(math.log(for_y / for_x)) / 2 > _MIN_STRETCH:
+            return math.sqrt(for_y / for_x)
+    return 1.0
 
 
 def _view(tree: VesselTree, field: Field, frame: Frame, quality: Quality) -> View:
@@ -63,6 +81,7 @@ def _view(tree: VesselTree, field: Field, frame: Frame, quality: Quality) -> Vie
         centre_px=field.centre_px,
         diameter_px=field.diameter_px,
         is_mirror_image=frame.is_mirror_image,
+        stretch=frame.stretch,
         outline=on_map(corners[:, 0]),
         disc=on_map(anchors.disc_px) if anchors else None,
         disc_diameter=anchors.disc_diameter_px * zoom if anchors else None,

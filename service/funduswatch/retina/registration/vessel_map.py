@@ -49,6 +49,8 @@ class View(BaseModel):
     """The field, in the photograph's own pixels."""
     is_mirror_image: bool = False
     """Whether the camera mirrors its pictures. The map is then mirrored back, in y."""
+    stretch: PositiveFloat = 1.0
+    """The field's width over its height, if the picture was stretched. The map is round again."""
     outline: Annotated[tuple[_Point, ...], Field(min_length=3)]
     disc: _Point | None
     disc_diameter: PositiveFloat | None

@@ -1,5 +1,6 @@
 """The warp between two photographs: a cubic polynomial, which can also be undone."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -71,21 +72,25 @@ class Frame:
     y_px: float
     diameter_px: float
     is_mirror_image: bool
+    stretch: float
 
     @classmethod
     def of(cls, view: View) -> Self:
-        return cls(*view.centre_px, view.diameter_px, view.is_mirror_image)
+        return cls(*view.centre_px, view.diameter_px, view.is_mirror_image, view.stretch)
 
     def to_map(self, xy: Floats) -> Places:
-        x, y = xy.T
-        places: Places = (x - self.x_px + 1j * (y - self.y_px)) * (DIAMETER / self.diameter_px)
-        return places.conj() if self.is_mirror_image else places
+        x, y = ((xy - (self.x_px, self.y_px)) / self._pixels_per_map_pixel).T
+        return np.asarray(x + 1j * y)
 
     def to_pixels(self, places: Places) -> Floats:
-        offsets = (places.conj() if self.is_mirror_image else places) * (
-            self.diameter_px / DIAMETER
-        )
-        return np.column_stack([offsets.real + self.x_px, offsets.imag + self.y_px])
+        offsets = np.column_stack([places.real, places.imag]) * self._pixels_per_map_pixel
+        return np.add(offsets, (self.x_px, self.y_px))
+
+    @property
+    def _pixels_per_map_pixel(self) -> Floats:
+        """Along x and y."""
+        root, sign = math.sqrt(self.stretch), -1 if self.is_mirror_image else 1
+        return np.array([root, sign / root]) * (self.diameter_px / DIAMETER)
 
 
 @dataclass(frozen=True)
