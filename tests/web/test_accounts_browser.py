@@ -92,7 +92,7 @@ def test_a_correction_in_one_tab_makes_the_others_form_stale(desk, page):
     sign_in_browser(page)
     with page.context.new_page() as other:
         other.goto(address)
-        other.get_by_text("Correct the patient").click()
+        other.get_by_text("Correct the patient, eye").click()
         other.get_by_label("Date taken").fill("soon")
         other.get_by_label("Reason").fill("The camera's clock was wrong")
         press(other, "Enter")
