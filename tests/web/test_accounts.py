@@ -7,7 +7,8 @@ import pytest
 from argon2 import PasswordHasher
 from argon2.exceptions import VerifyMismatchError
 
-from funduswatch.store import accounts
+from funduswatch.store import accounts, page_state
+from funduswatch.store.layout import Layout
 from funduswatch.store.page_state import FREE_GUESSES
 from funduswatch.web.access import site_token
 from tests.support.accounts import (
@@ -209,6 +210,28 @@ def test_signing_in_and_reading_go_on_under_the_write_lock_and_are_recorded_afte
         ("ann", "signed_in", None),
         ("ann", "viewed", 1),
     ]
+
+
+def test_events_that_waited_at_a_stop_go_in_at_the_next_start_with_their_time(clinic, monkeypatch):
+    monkeypatch.setattr(page_state, "_LATE_SECONDS", -1)
+    for run_id in (1, 999):
+        page_state.PageState(Layout(clinic.state)).add_event("viewed", "ann", run_id)
+    with review_app(clinic):
+        known, lost = clinic.sql("SELECT run_id, detail FROM history WHERE kind = 'viewed'")
+    assert (known[0], known[1][:5]) == (1, "at 20")
+    assert (lost[0], lost[1].endswith("Z, run 999")) == (None, True)
+
+
+def test_a_restore_keeps_the_passwords_and_no_sign_in(app, clinic, tmp_path):
+    client = signed_in(app)
+    clinic.configure(backup_folder=tmp_path / "backups")
+    clinic.run("backup")
+    clinic.state.rename(tmp_path / "lost")
+    clinic.run("restore", *(tmp_path / "backups").iterdir())
+    clinic.settings.review_token_file.write_bytes((tmp_path / "lost/review/token").read_bytes())
+    with review_app(clinic) as restored:
+        assert not is_in(copy_of(client, restored))
+        assert is_in(signed_in(restored))
 
 
 def test_a_look_that_could_not_be_recorded_is_not_shown(app, clinic):

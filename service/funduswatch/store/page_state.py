@@ -12,6 +12,8 @@ from contextlib import closing, contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from sqlalchemy import Connection, select
+
 from funduswatch.core.clock import utc_now
 from funduswatch.core.durable import write_synced
 from funduswatch.core.errors import RefusedError, StoreUnavailableError
@@ -19,6 +21,7 @@ from funduswatch.core.logs import name_exception
 from funduswatch.store.database import Database
 from funduswatch.store.history import record_event
 from funduswatch.store.layout import Layout
+from funduswatch.store.schema import runs
 
 FOLDER = Path("review")
 SIGNED_IN_FOR = timedelta(hours=12)
@@ -146,9 +149,8 @@ class PageState:
             connection.execute("BEGIN IMMEDIATE")
             if waiting := connection.execute("SELECT * FROM events ORDER BY rowid").fetchall():
                 with database.write_as_page(wait_seconds) as records:
-                    for at, kind, actor, run_id in waiting:
-                        detail = f"at {at}" if at < utc_now(-_LATE_SECONDS) else None
-                        record_event(records, kind, actor=actor, run_id=run_id, detail=detail)
+                    for event in waiting:
+                        _record(records, *event)
                 connection.execute("DELETE FROM events")
 
     @contextmanager
@@ -161,6 +163,14 @@ class PageState:
                 f"{self._path} cannot be used ({name_exception(error)}). Check the free space and "
                 "the permissions. If it is damaged, delete it and restart the page."
             ) from error
+
+
+def _record(records: Connection, at: str, kind: str, actor: str, run_id: int | None) -> None:
+    detail = [f"at {at}"] if at < utc_now(-_LATE_SECONDS) else []
+    # A restore can have taken the run away while the event waited.
+    if run_id and not records.scalar(select(runs.c.id).where(runs.c.id == run_id)):
+        run_id, detail = None, [*detail, f"run {run_id}"]
+    record_event(records, kind, actor=actor, run_id=run_id, detail=", ".join(detail) or None)
 
 
 def _create(layout: Layout, path: Path, data: bytes) -> None:

@@ -1,5 +1,6 @@
 // The sign-off panel by keyboard. A letter only moves the focus, so a stray key signs nothing.
 
+const ANSWER_MS = 6000;
 const panel = document.getElementById("sign-off");
 const note = panel.querySelector("[name=note]");
 const FIELDS = "textarea, select, input:not([type=range], [type=checkbox], [type=radio])";
@@ -23,15 +24,14 @@ note?.addEventListener("input", () => {
 });
 
 // A second click would be refused as stale, and hide that the first was saved.
-let isSent = false;
-addEventListener("pageshow", () => (isSent = false));
+let sentAt = -Infinity;
 panel.addEventListener("submit", (event) => {
   if (event.submitter?.id === "add-note" && !note.value.trim()) {
     event.preventDefault();
     note.focus();
-  } else if (isSent) {
+  } else if (event.timeStamp - sentAt < ANSWER_MS) {
     event.preventDefault();
   } else {
-    isSent = true;
+    sentAt = event.timeStamp;
   }
 });
