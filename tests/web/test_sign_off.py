@@ -108,6 +108,17 @@ def test_a_correction_makes_it_await_review_again(app, clinic, ann, run_id):
     clinic.run("verify")
 
 
+def test_every_photograph_can_be_corrected_and_only_in_what_was_edited(clinic, ann):
+    sources = "SELECT eye_source FROM identifiers ORDER BY run_id"
+    before = clinic.sql(sources)
+    assert ("picture",) in before
+    for run in clinic.query("SELECT * FROM photographs"):
+        changes = {"patient_issuer": "North", "taken_at": "2020-02-03", "eye": run["eye"] or ""}
+        assert correct(opened(ann, run["run_id"]), **changes).status_code == 303
+    corrected = clinic.sql("SELECT DISTINCT patient_id, patient_issuer, taken_at FROM photographs")
+    assert (corrected, clinic.sql(sources)) == ([("P100", "North", "2020-02-03")], before)
+
+
 @pytest.mark.parametrize("needs_token", [True, False])
 def test_a_reader_without_an_account_changes_nothing(app, clinic, run_id, needs_token):
     clinic.configure(review_needs_token=needs_token)
@@ -161,7 +172,7 @@ def test_under_the_write_lock_a_decision_is_refused_and_can_be_sent_again(
     assert send("sign-off", decision="accepted").status_code == 303
 
 
-@pytest.mark.parametrize("eraser", ["forget"])
+@pytest.mark.parametrize("eraser", ["author", "forget"])
 def test_an_erased_note_leaves_no_trace(app, clinic, ann, run_id, eraser):
     opened(ann, run_id)("sign-off", decision="accepted", note=NOTE)
     assert NOTE not in str(clinic.sql("SELECT * FROM history"))
@@ -169,7 +180,7 @@ def test_an_erased_note_leaves_no_trace(app, clinic, ann, run_id, eraser):
     assert traces(clinic.root, NOTE)
     if eraser == "author":
         assert opened(ann, run_id)("notes/1/erase").status_code == 303
-        clinic.run("forget", "--expired", "--yes")
+        assert clinic.sql("SELECT 1 FROM site WHERE key = 'scrub_due' AND value IN (1, 'true')")
     else:
         clinic.run("forget", "--file", SCAN, "--yes")
     assert traces(clinic.root, NOTE) == []
@@ -188,6 +199,24 @@ def test_the_list_is_paged_without_a_gap(clinic, ann):
         and "before=" not in rest.split("<main")[1]
     )
     assert {ann.get(f"/review?before={n}").status_code for n in (10**30, -(10**30), "x")} == {200}
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE runs SET sign_off_id = NULL",
+        "UPDATE runs SET sign_off_id = 1 WHERE sign_off_id = 2",
+        "UPDATE runs SET sign_off_id = 2 WHERE sign_off_id IS NULL",
+        "UPDATE users SET full_name = 'Another' WHERE name = 'ann'",
+        "INSERT INTO sign_offs (run_id, user_id, decision, at, event_id) "
+        "SELECT run_id, 2, decision, at, event_id FROM sign_offs",
+    ],
+)
+def test_verify_finds_a_sign_off_that_the_history_does_not_have(clinic, ann, run_id, statement):
+    for decision in ("retake", "accepted"):
+        opened(ann, run_id)("sign-off", decision=decision)
+    clinic.sql(statement)
+    assert "the history" in clinic.run("verify", code=1)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """What users write about a photograph. The text is only ever here, so it can be erased."""
 
+import sqlite3
 import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, insert, select, update
@@ -8,8 +10,9 @@ from sqlalchemy import Connection, insert, select, update
 from funduswatch.core.clock import utc_now
 from funduswatch.core.errors import RefusedError
 from funduswatch.store.accounts import Account
-from funduswatch.store.erasure import require_scrub
+from funduswatch.store.erasure import empty_log, require_scrub
 from funduswatch.store.history import record_event
+from funduswatch.store.layout import Layout
 from funduswatch.store.schema import notes, runs, users
 
 MAX_NOTE_CHARACTERS = 1000
@@ -60,3 +63,9 @@ def erase_note(connection: Connection, arrival_id: int, note_id: int, account: A
     run_id = connection.scalar(erased.returning(notes.c.run_id))
     require_scrub(connection)
     record_event(connection, "note_erased", actor=account.name, run_id=run_id, detail=str(note_id))
+
+
+def clear_traces(layout: Layout) -> None:
+    """After the commit of `erase_note`: one try at the write-ahead log. A scrub does the rest."""
+    with suppress(sqlite3.OperationalError):
+        empty_log(layout.database)

@@ -120,6 +120,7 @@ def sign_off(database: Database) -> Blueprint:
     def erase_note(run_id: int, note_id: int) -> ResponseReturnValue:
         with changing(run_id) as (connection, run, account):
             notes.erase_note(connection, run["arrival_id"], note_id, account)
+        notes.clear_traces(database.layout)
         return _back()
 
     @routes.post("/runs/<int:run_id>/correct")
