@@ -16,6 +16,8 @@ from funduswatch.measures.flags import Flag
 from funduswatch.store import patients, records
 from funduswatch.store.database import Database
 from funduswatch.store.geometry import read_geometry
+from funduswatch.store.notes import MAX_NOTE_CHARACTERS, Note, read_notes
+from funduswatch.store.sign_offs import read_sign_off
 from funduswatch.store.records import RunDetail, ViewRow
 from funduswatch.store.schema import UNFINISHED, Status
 from funduswatch.store.stored_files import RunFiles, read_run_files
@@ -32,6 +34,7 @@ _SOURCES = {
 }
 _CORRECTED = {"patient_id": "Patient", "patient_issuer": "Issuer", "eye": "Eye", "taken_at": "Date"}
 _MOST_RELATED = 4
+_MOST_PRINTED_NOTES = 3
 
 
 def photograph(database: Database, now: Callable[[], datetime]) -> Blueprint:
@@ -63,6 +66,7 @@ def _result(connection: Connection, detail: RunDetail) -> dict[str, Any]:
     """What the page shows only of a run that is done."""
     run = detail.run
     files, flags = read_run_files(connection, [run["run_id"]])[0], timeline.flags_of(run)
+    notes = read_notes(connection, run["arrival_id"])
     return {
         "files": files,
         "flags": flags,
@@ -72,6 +76,9 @@ def _result(connection: Connection, detail: RunDetail) -> dict[str, Any]:
         "colours": LEGEND,
         "zones": ZONES,
         "readings": read_out(detail.measurements, detail.unmeasured),
+        "sign_off": read_sign_off(connection, run["run_id"]),
+        "notes": notes,
+        "printed_notes": _latest_that_fit(notes),
         "file_name": _file_name(run),
     }
 
@@ -99,6 +106,14 @@ def _corrections(connection: Connection, run: ViewRow) -> list[ViewRow]:
             (label, old[key], new[key]) for key, label in _CORRECTED.items() if old[key] != new[key]
         ]
     return found
+
+
+def _latest_that_fit(notes: list[Note]) -> list[Note]:
+    """The sheet has room for one longest note, or for a few short ones. None is ever cut."""
+    latest = notes[-_MOST_PRINTED_NOTES:]
+    while len(latest) > 1 and sum(len(note.text) for note in latest) > MAX_NOTE_CHARACTERS // 2:
+        del latest[0]
+    return latest
 
 
 def _file_name(run: ViewRow) -> str:
