@@ -170,6 +170,7 @@ def test_on_a_phone_flags_come_first_a_pinch_zooms_the_picture_and_a_finger_move
     screen = page.context.new_cdp_session(page)
 
     def touch(*moments):
+        page.screenshot()  # The browser learns who takes a touch only with the next frame.
         for number, fingers in enumerate((*moments, ())):
             kind = "touchEnd" if not fingers else "touchMove" if number else "touchStart"
             points = [{"x": x, "y": y, "id": finger} for finger, (x, y) in enumerate(fingers)]
