@@ -283,7 +283,8 @@ def test_long_names_every_flag_and_long_notes_still_fit_one_sheet(page, clinic):
         clinic.sql("UPDATE runs SET flags = ? WHERE id = ?", ",".join(flags), run_id(clinic, MISFILED))
         show(page, clinic, MISFILED)
         assert [sheets(page, paper) for paper in ("A4", "Letter")] == [1, 1]
-        on_paper = page.locator("body").inner_text()
+        on_paper = " ".join(page.locator("body").inner_text().split())
         wanted = ["M" * 128, "Ungradable by Dr Wolfe", "The end.", "1 earlier note"]
-        assert all(words in on_paper for words in (*wanted, *(flag.label for flag in flags)))
+        wanted += [flag.label for flag in flags]
+        assert [words for words in wanted if words not in on_paper] == []
         assert page.locator("#stage").bounding_box()["height"] > 150

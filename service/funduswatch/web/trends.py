@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 
@@ -116,21 +116,25 @@ def _setup_of(photograph: ViewRow) -> Setup:
 def _place_in(setups: list[Setup], setup: Setup) -> int:
     """The place of a like setup in the list, to which it is added if there is none."""
     for place, other in enumerate(setups):
-        is_like = math.isclose(other.field_px, setup.field_px, rel_tol=_SAME_FIELD_FRACTION)
-        if is_like and vars(other) | {"field_px": 0} == vars(setup) | {"field_px": 0}:
+        if _is_like_field(other, setup) and replace(other, field_px=setup.field_px) == setup:
             return place
     setups.append(setup)
     return len(setups) - 1
 
 
+def _is_like_field(one: Setup, other: Setup) -> bool:
+    return math.isclose(one.field_px, other.field_px, rel_tol=_SAME_FIELD_FRACTION)
+
+
 def _differences(setups: Sequence[Setup]) -> list[str]:
+    is_one_field = all(_is_like_field(setup, setups[0]) for setup in setups)
     traits = [
         (
             setup.camera or "camera not recorded",
             setup.models,
             f"measurements version {setup.version}",
             f"{setup.um_per_px:g} µm/px" if setup.um_per_px else "no scale",
-            f"field of {setup.field_px:.0f} px",
+            "" if is_one_field else f"field of {setup.field_px:.0f} px",
         )
         for setup in setups
     ]
