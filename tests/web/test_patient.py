@@ -86,7 +86,7 @@ def test_changes_are_of_the_later_visit_against_the_earlier(page, follow_up):
             assert row.locator("a").get_attribute("href") == run_url(follow_up, *pair)
             found = read_comparison(connection, *(run_id(follow_up, name) for name in pair))
             change = found.changes["vein_calibre"]
-            text = row.locator("td").nth(1).inner_text().replace("−", "-")
+            text = row.locator("td").nth(1).inner_text().replace("\N{MINUS SIGN}", "-")
             shown = [float(number) / 100 for number in re.findall(r"-?\d+\.\d+", text)]
             assert shown == pytest.approx([change.fraction, change.margin_fraction], abs=0.00051)
 

@@ -1,4 +1,4 @@
-"""One photograph's page in Chromium: layers, touch, missing pictures and the sheet for the chart."""
+"""One photograph's page in Chromium: layers, touch, missing pictures and printing."""
 
 import csv
 import io
@@ -178,12 +178,13 @@ def test_on_a_phone_flags_come_first_a_pinch_zooms_the_picture_and_a_finger_move
 
     top = page.evaluate("scrollY")
     touch(*([(160, 150 - reach), (160, 150 + reach)] for reach in range(30, 91, 20)))
-    expect(page.locator("#zoom")).to_have_text("3×")
+    expect(page.locator("#zoom")).to_have_text("3\N{MULTIPLICATION SIGN}")
     before = page.locator("#photograph").bounding_box()
     touch(*([(x, x)] for x in range(100, 161, 20)))
     until(lambda: page.locator("#photograph").bounding_box()["y"] > before["y"] + 59)
     assert page.evaluate("[visualViewport.scale, scrollY]") == [1, top]
-    page.get_by_role("button", name="Fit").tap()
+    page.get_by_role("button", name="Fit").click()
+    expect(page.locator("#zoom")).to_contain_text("1")
     page.locator("#stage").evaluate("(stage) => stage.scrollIntoView()")
     touch(*([(160, y)] for y in range(240, 99, -20)))
     until(lambda: page.evaluate("scrollY") > top + 50)
@@ -268,7 +269,8 @@ def test_long_names_every_flag_and_long_notes_still_fit_one_sheet(page, clinic):
     add_user(clinic, full_name="Dr " + "Wolfeschlegelsteinhausen " * 2 + "Bergerdorff")
     clinic.sql("UPDATE runs SET camera = ? WHERE id = ?", "W" * 130, run_id(clinic, MISFILED))
     clinic.sql(
-        "UPDATE identifiers SET patient_name = ?, patient_id = ?, patient_issuer = ? WHERE run_id = ?",
+        "UPDATE identifiers SET patient_name = ?, patient_id = ?, patient_issuer = ? "
+        "WHERE run_id = ?",
         *("^".join(["W" * 64] * 5), "M" * 128, "W" * 128, run_id(clinic, MISFILED)),
     )
     with review_app(clinic) as app:
@@ -280,11 +282,13 @@ def test_long_names_every_flag_and_long_notes_still_fit_one_sheet(page, clinic):
     # What is left of Letter within the margins, which is less high than A4.
     page.set_viewport_size({"width": 710, "height": 957})
     for flags in (list(Flag)[-4:], list(Flag)):
-        clinic.sql("UPDATE runs SET flags = ? WHERE id = ?", ",".join(flags), run_id(clinic, MISFILED))
+        clinic.sql(
+            "UPDATE runs SET flags = ? WHERE id = ?", ",".join(flags), run_id(clinic, MISFILED)
+        )
         show(page, clinic, MISFILED)
-        assert [sheets(page, paper) for paper in ("A4", "Letter")] == [1, 1]
-        on_paper = " ".join(page.locator("body").inner_text().split())
+        on_paper = page.locator("body").inner_text()
         wanted = ["M" * 128, "Ungradable by Dr Wolfe", "The end.", "1 earlier note"]
         wanted += [flag.label for flag in flags]
         assert [words for words in wanted if words not in on_paper] == []
         assert page.locator("#stage").bounding_box()["height"] > 150
+        assert [sheets(page, paper) for paper in ("A4", "Letter")] == [1, 1]

@@ -17,9 +17,9 @@ from funduswatch.store import patients, records
 from funduswatch.store.database import Database
 from funduswatch.store.geometry import read_geometry
 from funduswatch.store.notes import MAX_NOTE_CHARACTERS, Note, read_notes
-from funduswatch.store.sign_offs import read_sign_off
 from funduswatch.store.records import RunDetail, ViewRow
 from funduswatch.store.schema import UNFINISHED, Status
+from funduswatch.store.sign_offs import read_sign_off
 from funduswatch.store.stored_files import RunFiles, read_run_files
 from funduswatch.web import timeline
 from funduswatch.web.position import position
