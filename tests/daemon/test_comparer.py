@@ -21,7 +21,7 @@ from funduswatch.store.comparisons import comparisons_of, read_comparison
 from funduswatch.store.database import Database
 from funduswatch.workers import comparing
 from tests.support.kill_each_step import ThreadComparer, ThreadWorkers
-from tests.support.service import Site, sha256
+from tests.support.service import Site, sha256, until
 from tests.support.shots import PATTERNS, crash, flagged, shot
 
 DATED = [r"_(?P<year>20\d\d)(?P<month>\d\d)(?P<day>\d\d)"]
@@ -93,17 +93,17 @@ def comparer_of(site, is_busy=False, clock=time.monotonic):
         context = Context(settings, database, health, rules, clock, once=True)
         part = comparer.Comparer(context, workers, SiteModels(database), lambda: is_busy)
         try:
-            yield part, health
+            yield part, context
         finally:
             part.close()
 
 
 def work_queue(site):
     """Returns the problems that `status` would show."""
-    with comparer_of(site) as (part, health):
+    with comparer_of(site) as (part, context):
         for _ in range(20):
             if part.is_finished():
-                return health.current()
+                return context.health.current()
             part.step()
     raise AssertionError("the queue never ran empty")
 
@@ -200,15 +200,20 @@ def test_a_photograph_that_is_moved_to_a_patient_is_the_newcomer_there(site):
 
 def test_forgetting_erases_maps_and_comparisons_and_clears_the_flag(site):
     ((erased_map,),) = site.sql("SELECT data FROM vessel_maps WHERE run_id = ?", run_of(site, ODD))
+    pieces = [erased_map[at : at + 24] for at in range(50, len(erased_map) - 24, 99)]
+
+    def traces():
+        stored = b"".join(path.read_bytes() for path in site.state.glob("funduswatch.db*"))
+        return any(piece in stored for piece in pieces), b'"reversed_changes":' in stored
+
+    assert traces() == (True, True)
     site.run("forget", "--patient", "P1", "--yes")
     site.run("forget", "--file", FIRST, "--yes")
     work_queue(site)
     assert flagged(site) == set()
     assert site.sql("SELECT run_id FROM vessel_maps") == [(run_of(site, SECOND),)]
     assert site.sql("SELECT * FROM comparisons") == []
-    stored = b"".join(path.read_bytes() for path in site.state.glob("funduswatch.db*"))
-    assert not any(erased_map[at : at + 24] in stored for at in range(50, len(erased_map) - 24, 99))
-    assert b'reversed_changes":' not in stored
+    assert traces() == (False, False)
 
 
 @pytest.mark.parametrize("path", [FIRST, SECOND])
@@ -228,7 +233,7 @@ def test_nothing_is_written_of_a_photograph_that_leaves_while_it_is_compared(
     monkeypatch.setattr(ThreadComparer, "compare", compare_late)
     work_queue(site)
     assert site.sql("SELECT 1 FROM comparisons UNION SELECT 1 FROM vessel_maps") == []
-    assert flagged(site) == set()
+    assert (flagged(site), faults(site)) == (set(), [])
 
 
 def test_missing_maps_are_made_from_the_originals_and_no_result_is_touched(served, site):
@@ -288,20 +293,33 @@ def test_a_comparison_that_kills_its_process_is_recorded_as_cannot_tell(site, mo
     assert (flagged(site), faults(site)) == (set(), ["worker_crashed"])
 
 
+def test_the_queue_waits_and_status_says_so_if_the_process_cannot_start(site, monkeypatch):
+    monkeypatch.setattr(comparing, "_warm_up", os.abort)
+    monkeypatch.setattr(comparer, "MapComparer", comparing.MapComparer)
+    start_over(site, SECOND)
+    with comparer_of(site) as (part, context):
+        context.repeat(part.name, part.step)
+        problems = until(context.health.current)
+        context.stopping.set()
+        context.threads[0].join()
+    assert problems["comparing"].startswith("Photographs cannot be compared")
+    assert (queued(site), changes(site, "P2")) == ({run_of(site, SECOND)}, [])
+
+
 def test_faults_do_not_block_the_queue_and_show_in_status_while_they_last(site, monkeypatch):
     start_over(site, ODD, LATEST, SECOND)
-    with comparer_of(site) as (part, health):
+    with comparer_of(site) as (part, context):
         with monkeypatch.context() as patched:
             patched.setattr(misfiling, "neighbours", lambda *_: 1 / 0)
             for _ in range(3):
-                assert health.current() == {}
+                assert context.health.current() == {}
                 part.step()
         assert part.is_finished()
         assert faults(site) == ["ZeroDivisionError"] * 3
-        assert "Comparisons keep failing" in health.current()["comparisons"]
+        assert "Comparisons keep failing" in context.health.current()["comparisons"]
         start_over(site, SECOND)
         part.step()
-        assert health.current() == {}
+        assert context.health.current() == {}
 
 
 def test_an_id_with_too_many_photographs_is_not_compared(site, monkeypatch):

@@ -136,6 +136,8 @@ class Comparer:
 
     def _compare_all(self, turn: _Turn) -> None:
         if (subject := turn.photographs.get(turn.arrival_id)) is None:
+            for fault in turn.faults:
+                log.warning("not compared", run_id=turn.arrival_id, reason=fault)
             return
         for pair in misfiling.neighbours(subject, turn.photographs):
             if pair not in turn.stored:

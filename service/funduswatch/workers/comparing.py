@@ -30,11 +30,7 @@ class MapComparer:
         try:
             self._process.call(_warm_up, seconds=_WARM_SECONDS)
         except (JobFailedError, OSError) as error:
-            detail = error.detail if isinstance(error, JobFailedError) else name_exception(error)
-            raise WorkersUnavailableError(
-                f"Photographs cannot be compared, because the process for that does not start "
-                f"({detail}). Check the free memory and worker_memory_mb."
-            ) from error
+            raise _unavailable(error) from error
         self._is_warm = True
 
     def compare(self, first: bytes, second: bytes) -> dict[str, Any] | None:
@@ -47,6 +43,8 @@ class MapComparer:
         except JobFailedError:
             self._is_warm = False
             raise
+        except OSError as error:
+            raise _unavailable(error) from error
         return detail
 
     def close(self) -> None:
@@ -63,6 +61,14 @@ def compare_encoded(first: bytes, second: bytes) -> dict[str, Any] | None:
     except VesselMapError:
         return None
     return found.to_dict() | {"reversed_changes": found.reversed().to_dict()["changes"]}
+
+
+def _unavailable(error: JobFailedError | OSError) -> WorkersUnavailableError:
+    detail = error.detail if isinstance(error, JobFailedError) else name_exception(error)
+    return WorkersUnavailableError(
+        f"Photographs cannot be compared, because the process for that does not start ({detail}). "
+        "Check the free memory and worker_memory_mb."
+    )
 
 
 def _warm_up() -> None:
