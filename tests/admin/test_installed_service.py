@@ -26,7 +26,7 @@ import sys, urllib.request as web
 request = web.Request(sys.argv[1], headers={"Authorization": f"Bearer {sys.argv[2]}"})
 print(web.urlopen(request).headers["Content-Type"])
 """
-SIGN_OFF = """
+SEND_FORM = """
 import re, sys, urllib.parse, urllib.request as web
 browser = web.build_opener(web.HTTPCookieProcessor)
 def send(shown, action, **typed):
@@ -34,7 +34,8 @@ def send(shown, action, **typed):
     form = dict(re.findall(r'type="hidden" name="(\\w+)" value="(.*?)"', page)) | typed
     browser.open(f"http://127.0.0.1:8750{action}", urllib.parse.urlencode(form).encode())
 send("/sign-in", "/sign-in", name="ann", password=sys.argv[1])
-send(f"/runs/{sys.argv[2]}", f"/runs/{sys.argv[2]}/sign-off", decision=sys.argv[3], note="Seen")
+run, action, *typed = sys.argv[2:]
+send(f"/runs/{run}", f"/runs/{run}/{action}", **dict(pair.split("=") for pair in typed))
 """
 SET_UP = """
 useradd --groups eyeclinic nurse
@@ -159,12 +160,15 @@ def test_the_review_page_shows_a_photograph_from_inside_its_unit(site):
 
 
 def test_the_review_page_signs_off_from_inside_its_unit_whatever_the_daemon_does(site):
+    def send(action, *typed):
+        site.run("python", "-c", SEND_FORM, PASSWORD, run_id, action, *typed)
+
     def sign_off(decision):
-        site.run("python", "-c", SIGN_OFF, PASSWORD, run_id, decision)
+        send("sign-off", f"decision={decision}", "note=Seen")
         assert query(site, f"SELECT sign_off FROM photographs WHERE run_id = {run_id}") == decision
 
     site.shell(f"echo {PASSWORD} | funduswatch users add ann")
-    run_id = query(site, "SELECT max(run_id) FROM measurements")
+    run_id = query(site, "SELECT run_id FROM audit WHERE source_path = 'b.dcm'")
     site.run("systemctl", "start", "funduswatch-review")
     site.wait_for(lambda: list(site.path(f"{STATE}/review").glob("listening-*")))
     sign_off("retake")
@@ -172,11 +176,14 @@ def test_the_review_page_signs_off_from_inside_its_unit_whatever_the_daemon_does
     site.run("systemctl", "stop", "funduswatch")
     site.run("sqlite3", DATABASE, DONE)
     sign_off("ungradable")
+    send("notes/1/erase")
+    send("correct", "patient_id=P2", "reason=Mixed up")
     site.run("systemctl", "start", "funduswatch")
+    site.wait_for(lambda: list(site.path(OUTBOX).glob("corrected/P2/*/result.json")))
     sign_off("accepted")
     site.run("systemctl", "stop", "funduswatch-review")
     assert (
-        query(site, "SELECT count(*) FROM history WHERE kind = 'viewed' AND actor = 'ann'") == "3"
+        query(site, "SELECT count(*) FROM history WHERE kind = 'viewed' AND actor = 'ann'") == "5"
     )
     assert site.run("test", "-r", f"{STATE}/review/key", user="auditor", check=False).returncode
 
