@@ -232,6 +232,30 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
     return types.none(array, types.intp), emit
 
 
+@_operation
+def borrow(_: Any, arrays: Any) -> Any:
+    """An array, or a tuple with arrays, whose slices and calls count no references.
+
+    Each count is an atomic operation. Borrow only a kernel's arguments, which its caller keeps.
+    """
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return _without_owner(context, builder, arrays, values[0])
+
+    return arrays(arrays), emit
+
+
+def _without_owner(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    if isinstance(kind, types.Array):
+        array = context.make_array(kind)(context, builder, value)
+        array.meminfo = cgutils.get_null_value(array.meminfo.type)
+        return array._getvalue()
+    for place, part in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+        inner = _without_owner(context, builder, part, builder.extract_value(value, place))
+        value = builder.insert_value(value, inner, place)
+    return value
+
+
 def _convert(context: Any, builder: Any, value: Any, source: _Lanes, target: _Lanes) -> Any:
     """By way of int32, which every CPU converts to and from float32."""
     words, wanted = ir.VectorType(ir.IntType(32), source.count), context.get_value_type(target)

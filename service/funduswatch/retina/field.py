@@ -47,7 +47,7 @@ class Field:
         """True inside the field, at the image's size."""
         return self.mask_at(self.image_shape)
 
-    @property
+    @cached_property
     def box(self) -> tuple[slice, slice]:
         """The rows and columns of the image that hold the field."""
         left, top = np.maximum(np.floor(self.outline_px.min(axis=0)), 0).astype(int)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.forest.compiled import kernel
-from funduswatch.forest.lanes import HAS_WIDE_REGISTERS, add_scaled, load, store
+from funduswatch.forest.lanes import HAS_WIDE_REGISTERS, add_scaled, borrow, load, store
 from funduswatch.forest.sweep import TILE, empty_tile
 
 _RUN_PX = 128
@@ -29,15 +29,17 @@ def blur(plane: NDArray[np.float32], sigma_px: float, reach_px: int) -> None:
 @kernel
 def _blur(plane: NDArray[np.float32], weights: NDArray[np.float32]) -> None:
     """Blur each row into a ring of recent rows, and blur down the ring back into the plane."""
+    plane = borrow(plane)
     (height, width), taps, reach = plane.shape, len(weights), len(weights) // 2
     stride = width + -width % _RUN_PX
     line, out = _zeros(stride + taps), _zeros(stride)
     recent, rows = _zeros(taps * stride), np.empty(taps, np.int64)
+    inner = line[reach:]
     for newest in range(height + reach):
         for tap in range(taps):
             rows[tap] = (newest + 1 + tap) % taps * stride
         if newest < height:
-            _copy(plane[newest], line[reach:], width)
+            _copy(plane[newest], inner, width)
         else:
             line[:] = 0
         for x in range(0, width, _RUN_PX):

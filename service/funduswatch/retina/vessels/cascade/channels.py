@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.forest.compiled import inline, kernel
-from funduswatch.forest.lanes import absolute, at_least, at_most, convert, load, root, store
+from funduswatch.forest.lanes import absolute, at_least, at_most, borrow, convert, load, root, store
 from funduswatch.retina.vessels.cascade.blur import blur
 from funduswatch.retina.vessels.cascade.contrast import Canvas, Plane, contrast, to_cells
 from funduswatch.retina.vessels.view import View
@@ -138,6 +138,7 @@ def _between(values: Plane, before: int, a: int, b: int, after: int) -> Any:
 @kernel
 def _half_pixel_planes(plane: Plane, out: Plane) -> None:
     """Write the plane and its three cubic interpolations at half a pixel's offset."""
+    plane, out = borrow((plane, out))
     height, width = plane.shape
     values, lower = plane.ravel(), np.empty(width, np.float32)
     for y in range(height):
@@ -166,8 +167,8 @@ def _shape_planes(
     slope: Plane,
 ) -> None:
     """Write one scale's curvatures and slope, and add its vote on the orientation to `tensor`."""
-    f32 = np.float32
-    height, width = smooth.shape
+    smooth, tensor, valley, blob, slope = borrow((smooth, tensor, valley, blob, slope))
+    f32, (height, width) = np.float32, smooth.shape
     curve, rise = f32(sigma * sigma), f32(sigma / 2)
     votes = np.zeros((2, width), np.float32)
     cosine, sine = votes[0], votes[1]

@@ -98,10 +98,11 @@ def contrast(
     `sharpening` is the share of broad shading to take away. Mottled pigment and the choroid differ
     more from one eye and camera to the next than vessels do, and would otherwise set the strength.
     """
-    light = _pad(cv2.extractChannel(canvas.view.rgb, colour))
-    mean = max(cv2.mean(light[::4, ::4], canvas.trusted[::4, ::4])[0], 1)
+    light = cv2.extractChannel(canvas.view.rgb, colour)
+    mean = max(cv2.mean(light[::4, ::4], canvas.crop(canvas.trusted)[::4, ::4])[0], 1)
     table = np.log(np.arange(256, dtype=np.float32) / np.float32(mean) + np.float32(_DARK_OFFSET))
-    plane: Plane = cv2.LUT(light, table)
+    plane: Plane = np.empty(canvas.shape, np.float32)
+    _look_up(light, table, plane)
     sums = _cell_means(plane, canvas.trusted, False, CELL_PX)
     background = canvas.local_mean(sums, _BACKGROUND_SHARE_OF_DIAMETER)
     _apply_cells(plane, canvas.widen(-background), False)
@@ -131,6 +132,19 @@ def _shading(plane: Plane, canvas: Canvas, gain: float) -> Plane:
 def _pad(plane: Plane) -> Plane:
     below, right = (MARGIN_PX + -side % CELL_PX for side in plane.shape)
     return cv2.copyMakeBorder(plane, MARGIN_PX, below, MARGIN_PX, right, cv2.BORDER_CONSTANT)
+
+
+@kernel
+def _look_up(light: Plane, table: Plane, plane: Plane) -> None:
+    """Fill a canvas plane with the table's entries for a view's levels, and for black around it."""
+    for y in range(len(plane)):
+        row, after = plane[y], 0
+        if 0 <= y - MARGIN_PX < len(light):
+            levels, inner = light[y - MARGIN_PX], row[MARGIN_PX:]
+            for x in range(len(levels)):
+                inner[x] = table[levels[x]]
+            row[:MARGIN_PX], after = table[0], MARGIN_PX + len(levels)
+        row[after:] = table[0]
 
 
 @kernel

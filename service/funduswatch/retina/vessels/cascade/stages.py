@@ -1,14 +1,14 @@
 """The gate, which scores every pixel, and the steered stages, which rescore uncertain ones."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.core.errors import ModelError
 from funduswatch.forest.compiled import kernel
-from funduswatch.forest.lanes import load, store
+from funduswatch.forest.lanes import borrow, load, store
 from funduswatch.forest.model import Arrays, checked_array, optional_number
 from funduswatch.forest.sweep import MAX_LEAVES, TILE, Sweep, empty_tile, plan_sweep, sweep_tile
 from funduswatch.forest.trees import Trees
@@ -65,8 +65,8 @@ class Gate:
 
     def apply(self, stack: Stack) -> None:
         """Fill the stack's score map for every pixel of the field."""
-        sweep = self.forest.sweep_for(stack)
-        _run_gate(sweep, stack.planes, stack.canvas.spans, stack.score_map.ravel())
+        sweep, room = self.forest.sweep_for(stack), _Room.of(GATE_CHANNELS)
+        _run_gate(sweep, stack.planes, stack.canvas.spans, stack.score_map.ravel(), room)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +104,10 @@ class SteeredStage:
         """Update the uncertain pixels of the stack's score map, in place."""
         pixels = uncertain_pixels(stack, self.score_range, self.parity)
         grid = lay_grid(stack, self.taps, self.follows_scores)
-        scores = _run_stage(self.forest.sweep_for(stack), grid, self.projections, pixels)
+        count, quads = self.projections.weights.shape
+        scores, room = np.empty(len(pixels), np.uint8), _Room.of(PLAIN_FEATURES + count, quads)
+        sweep, angles = self.forest.sweep_for(stack), angles_at(grid, pixels)
+        _run_stage(sweep, grid, self.projections, pixels, angles, scores, room)
         revise(stack, self.score_range, self.parity, pixels, scores)
 
 
@@ -122,30 +125,49 @@ def read_projections(arrays: Arrays, name: str, tap_count: int) -> Projections:
     )
 
 
+class _Room(NamedTuple):
+    """What the kernels work in, one tile at a time."""
+
+    features: NDArray[np.uint8]
+    waiting: NDArray[np.uint8]
+    log_odds: NDArray[np.float32]
+    lines: NDArray[np.int32]
+    samples: NDArray[np.int32]
+
+    @classmethod
+    def of(cls, feature_count: int, quads: int = 0) -> Self:
+        features, waiting = empty_tile(feature_count), empty_tile(MAX_LEAVES)
+        samples = empty_tile(quads)[: 4 * quads * BATCH].view(np.int32)
+        lines = np.zeros(_MAX_LINES, np.int32)
+        return cls(features, waiting, np.empty(TILE, np.float32), lines, samples)
+
+
 @kernel
 def _run_gate(
-    sweep: Sweep, planes: NDArray[np.uint8], spans: NDArray[np.int64], scores: NDArray[np.uint8]
+    sweep: Sweep,
+    planes: NDArray[np.uint8],
+    spans: NDArray[np.int64],
+    scores: NDArray[np.uint8],
+    room: _Room,
 ) -> None:
     """Pack the field's rows into full tiles, and score those."""
-    data, width = planes.ravel(), planes.shape[2]
-    upcoming = np.zeros(GATE_CHANNELS * TILE // _RUN_PX, np.int32)
-    features = empty_tile(GATE_CHANNELS)
-    waiting = empty_tile(MAX_LEAVES)
-    log_odds, scored = np.empty(TILE, np.float32), np.empty(TILE, np.uint8)
+    sweep, planes, room = borrow((sweep, planes, room))
+    data, width, per_tile = planes.ravel(), planes.shape[2], TILE // _RUN_PX
+    features, upcoming = room.features, room.lines[: GATE_CHANNELS * per_tile]
     runs = np.array(
         [y * width + x for y in range(len(spans)) for x in range(spans[y, 0], spans[y, 1], _RUN_PX)]
     )
-    for first in range(0, len(runs), TILE // _RUN_PX):
-        starts = runs[first : first + TILE // _RUN_PX]
+    for first in range(0, len(runs), per_tile):
+        count = min(per_tile, len(runs) - first)
         for channel in range(GATE_CHANNELS):
-            for run in range(len(starts)):
-                at = channel * len(scores) + starts[run]
+            for run in range(count):
+                at = channel * len(scores) + runs[np.uint64(first + run)]
                 store(features, channel * TILE + run * _RUN_PX, load(data, at, _RUN_PX))
-                upcoming[channel * len(starts) + run] = at + width
-        sweep_tile(sweep, features, waiting, log_odds, data, upcoming)
-        to_scores(log_odds, scored)
-        for run in range(len(starts)):
-            store(scores, starts[run], load(scored, run * _RUN_PX, _RUN_PX))
+                upcoming[channel * per_tile + run] = at + width
+        sweep_tile(sweep, features, room.waiting, room.log_odds, data, upcoming)
+        to_scores(room.log_odds, features)
+        for run in range(count):
+            store(scores, runs[first + run], load(features, run * _RUN_PX, _RUN_PX))
 
 
 @kernel
@@ -154,22 +176,19 @@ def _run_stage(
     grid: Grid,
     projections: Projections,
     pixels: NDArray[np.int32],
-) -> NDArray[np.uint8]:
-    scores = np.empty(len(pixels), np.uint8)
-    quads = projections.weights.shape[1]
-    samples = empty_tile(quads)[: 4 * quads * BATCH].view(np.int32)
-    features = empty_tile(PLAIN_FEATURES + len(projections.weights))
-    waiting = empty_tile(MAX_LEAVES)
-    log_odds = np.empty(TILE, np.float32)
-    angles, room = angles_at(grid, pixels), np.empty(_MAX_LINES, np.int32)
+    angles: NDArray[np.uint32],
+    scores: NDArray[np.uint8],
+    room: _Room,
+) -> None:
+    sweep, grid, projections, room = borrow((sweep, grid, projections, room))
+    pixels, angles, scores = borrow((pixels, angles, scores))
     for first in range(0, len(pixels), TILE):
-        lines = lines_ahead(grid, pixels[first : first + TILE + 1], room)
+        lines = lines_ahead(grid, pixels[first + TILE - 1 : first + 2 * TILE], room.lines)
         share = 3 * len(lines) // 16  # The sweep fetches what four batches leave.
         for batch in range(first, min(first + TILE, len(pixels)), BATCH):
             part = slice(batch, batch + BATCH)
-            sample_batch(grid, pixels[part], angles[part], samples, lines[:share])
-            project_batch(projections, samples, features[batch - first :])
+            sample_batch(grid, pixels[part], angles[part], room.samples, lines[:share])
+            project_batch(projections, room.samples, room.features[batch - first :])
             lines = lines[share:]
-        sweep_tile(sweep, features, waiting, log_odds, grid.data, lines)
-        to_scores(log_odds, scores[first:])
-    return scores
+        sweep_tile(sweep, room.features, room.waiting, room.log_odds, grid.data, lines)
+        to_scores(room.log_odds, scores[first:])

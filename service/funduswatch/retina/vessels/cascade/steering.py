@@ -17,6 +17,7 @@ from funduswatch.forest.lanes import (
 )
 from funduswatch.forest.sweep import TILE, empty_tile
 from funduswatch.retina.vessels.cascade.channels import CHANNELS, Channel, Stack, squeeze
+from funduswatch.retina.vessels.cascade.contrast import MARGIN_PX
 from funduswatch.retina.vessels.cascade.score_map import blur_score_map, score_orientation
 
 ANGLES = 32
@@ -25,7 +26,6 @@ BATCH = 64
 GROUP = 4
 """Projections are computed this many at a time, so their number is a multiple of it."""
 
-_LEAD_ROWS = 8
 _LINE_BYTES = 64
 _LANES = 64 if HAS_WIDE_REGISTERS else 16
 """How many pixels' sums for a group fit in the registers."""
@@ -44,11 +44,16 @@ class Grid(NamedTuple):
     width: int
     probes: NDArray[np.int32]
     """(ANGLES, 4): offsets of the pairs of samples that decide the two mirrorings."""
-    offsets: NDArray[np.int32]
-    """(ANGLES * 4 mirrorings, taps), with zeros up to a multiple of four taps."""
+    offsets: NDArray[np.uint64]
+    """(ANGLES * 4 mirrorings, taps / 2): two uint32 in each, counted from `MARGIN_PX` rows up.
+
+    Zeros fill them up to a multiple of four taps.
+    """
     tap_count: int
     fronts: NDArray[np.int32]
-    """For each plane that is sampled, an offset a little beyond the furthest tap."""
+    """For each plane that is sampled around a pixel, an offset a little beyond the furthest tap."""
+    spots: NDArray[np.int32]
+    """The offset of each plane that is sampled only at the pixel itself."""
 
 
 class Projections(NamedTuple):
@@ -70,20 +75,28 @@ def lay_grid(stack: Stack, taps: NDArray[np.float32], follows_scores: bool) -> G
     if levels:
         blur_score_map(stack, levels)
     height, width = stack.canvas.shape
-    offsets = _offsets(taps, height, width)
-    furthest = np.full(CHANNELS, -1, np.int32)
-    np.maximum.at(furthest, taps[:, 0].astype(int), np.hypot(taps[:, 1], taps[:, 2]).astype("i4"))
-    furthest[Channel.GREEN : Channel.SCORE] = furthest[Channel.GREEN]
-    fronts = (np.arange(CHANNELS, dtype=np.int32) * height + furthest + _LEAD_ROWS) * width
     return Grid(
         stack.planes.ravel(),
         score_orientation(stack) if follows_scores else stack.orientation,
         width,
         _offsets(_PROBES, height, width)[::4].copy(),
-        offsets,
+        (_offsets(taps, height, width) + MARGIN_PX * width).view(np.uint64),
         len(taps),
-        fronts[furthest >= 0],
+        *_fronts_and_spots(taps, height, width),
     )
+
+
+@kernel
+def _fronts_and_spots(
+    taps: NDArray[np.float32], height: int, width: int
+) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    furthest = np.full(CHANNELS, -1.0)
+    for channel, along, across in taps:
+        furthest[int(channel)] = max(furthest[int(channel)], np.hypot(along, across))
+    furthest[Channel.GREEN.value : Channel.SCORE.value] = furthest[Channel.GREEN.value]
+    planes = np.arange(CHANNELS) * height * width
+    fronts = planes + (furthest + 2).astype(np.int64) * width
+    return fronts[furthest > 0].astype(np.int32), planes[furthest == 0].astype(np.int32)
 
 
 @kernel
@@ -121,8 +134,9 @@ def _angle(cosine: float, sine: float) -> int:
 def angles_at(grid: Grid, pixels: NDArray[np.int32]) -> NDArray[np.uint32]:
     """The grid's turn at each of (N,) flat indices, in steps of pi / ANGLES."""
     cosines, sines = np.empty(len(pixels), np.float32), np.empty(len(pixels), np.float32)
+    per_row = 1 / grid.width
     for i in range(len(pixels)):
-        y = np.uint32(pixels[i]) // np.uint32(grid.width)
+        y = int((pixels[i] + 0.5) * per_row)  # Quicker than dividing integers.
         row, column = np.uint64(y >> 1), np.uint64((pixels[i] - y * grid.width) >> 1)
         cosines[i], sines[i] = grid.orientation[0, row, column], grid.orientation[1, row, column]
     angles = np.empty(len(pixels), np.uint32)
@@ -135,15 +149,35 @@ def angles_at(grid: Grid, pixels: NDArray[np.int32]) -> NDArray[np.uint32]:
 def lines_ahead(
     grid: Grid, pixels: NDArray[np.int32], room: NDArray[np.int32]
 ) -> NDArray[np.int32]:
-    """List, in `room`, the cache lines that come into reach a few rows after (N,) pixels.
+    """List, in `room`, the cache lines that (N,) pixels need beyond what the first of them needs.
 
     Pixels come in raster order, but too sparsely for the CPU to see that the planes are streamed.
     """
-    count = min((pixels[-1] - pixels[0]) // _LINE_BYTES + 1, len(room) // len(grid.fronts))
-    for plane, front in enumerate(grid.fronts):
+    if not len(pixels):
+        return room[:0]
+    u64, skew = np.uint64, np.int64(grid.data.ctypes.data) % _LINE_BYTES
+    most = len(room) // (CHANNELS + 1)
+    count, touched = 0, room[-most:]
+    for i in range(1, len(pixels)):
+        touched[u64(count)] = pixels[i]
+        is_new = (pixels[i] + skew) // _LINE_BYTES != (pixels[i - 1] + skew) // _LINE_BYTES
+        count = min(count + is_new, most - 1)
+    filled = 0
+    for spot in grid.spots:
         for line in range(count):
-            room[np.uint64(plane * count + line)] = front + pixels[0] + line * _LINE_BYTES
-    return room[: count * len(grid.fronts)]
+            room[u64(filled + line)] = spot + touched[line]
+        filled += count
+    count = min((pixels[-1] - pixels[0]) // _LINE_BYTES + 1, most)
+    for front in grid.fronts:
+        for line in range(count):
+            room[u64(filled + line)] = front + pixels[0] + line * _LINE_BYTES
+        filled += count
+    return room[:filled]
+
+
+@inline
+def _pair(data: NDArray[np.uint8], at: np.uint64, offsets: np.uint64) -> np.uint8:
+    return data[at + np.uint32(offsets)] | data[at + (offsets >> np.uint64(32))] << 8
 
 
 @kernel
@@ -172,12 +206,10 @@ def sample_batch(
     for i in range(len(pixels)):
         for line in range(i * share, min((i + 1) * share, len(upcoming))):
             prefetch(data, upcoming[u64(line)])
-        at, pose = pixels[i], poses[i]
-        for quad in range(offsets.shape[1] // 4):
-            word = 0
-            for tap in range(4):
-                word |= data[u64(at + offsets[pose, 4 * quad + tap])] << 8 * tap
-            samples[u64(quad * BATCH + i)] = word
+        at, pose = u64(pixels[i] - MARGIN_PX * grid.width), poses[i]
+        for quad in range(offsets.shape[1] // 2):
+            low, high = offsets[pose, 2 * quad], offsets[pose, 2 * quad + 1]
+            samples[u64(quad * BATCH + i)] = _pair(data, at, low) | _pair(data, at, high) << 16
 
 
 @kernel
@@ -210,7 +242,7 @@ def project_batch(
 def sample_matrix(grid: Grid, pixels: NDArray[np.int32]) -> NDArray[np.uint8]:
     """Return the (N, taps) samples that serving takes at (N,) flat indices, for training."""
     matrix = np.empty((len(pixels), grid.tap_count), np.uint8)
-    samples = np.zeros(grid.offsets.shape[1] // 4 * BATCH, np.int32)
+    samples = np.zeros(grid.offsets.shape[1] // 2 * BATCH, np.int32)
     for first in range(0, len(pixels), BATCH):
         batch = pixels[first : first + BATCH]
         sample_batch(grid, batch, angles_at(grid, batch), samples, samples[:0])
