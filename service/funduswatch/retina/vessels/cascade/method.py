@@ -102,8 +102,9 @@ class Cascade:
     def apply(self, stack: Stack) -> None:
         """Run every stage, and leave the result in the stack's score map."""
         self._gate.apply(stack)
-        for stage in self._stages:
-            stage.apply(stack)
+        for index, stage in enumerate(self._stages):
+            # Each starts where the last one ended, because those rows are still in the cache.
+            stage.apply(stack, upwards=index % 2 == 0)
 
     def probability(self, view: View) -> NDArray[np.uint8]:
         stack = make_stack(view, self._sharpening, native_diameter=self._vessel_width_px > 0)

@@ -100,10 +100,10 @@ class SteeredStage:
         score_range, forest = (int(low), int(high)), Forest(trees, taps[:PLAIN_FEATURES, 0])
         return cls(score_range, Parity(int(parity)), taps, follows_scores, projections, forest)
 
-    def apply(self, stack: Stack) -> None:
-        """Update the uncertain pixels of the stack's score map, in place."""
+    def apply(self, stack: Stack, upwards: bool) -> None:
+        """Update the uncertain pixels of the stack's score map, in place, from either end."""
         pixels = uncertain_pixels(stack, self.score_range, self.parity)
-        grid = lay_grid(stack, self.taps, self.follows_scores)
+        grid = lay_grid(stack, self.taps, self.follows_scores, upwards)
         count, quads = self.projections.weights.shape
         scores, room = np.empty(len(pixels), np.uint8), _Room.of(PLAIN_FEATURES + count, quads)
         sweep, angles = self.forest.sweep_for(stack), angles_at(grid, pixels)
@@ -182,8 +182,11 @@ def _run_stage(
 ) -> None:
     sweep, grid, projections, room = borrow((sweep, grid, projections, room))
     pixels, angles, scores = borrow((pixels, angles, scores))
-    for first in range(0, len(pixels), TILE):
-        lines = lines_ahead(grid, pixels[first + TILE - 1 : first + 2 * TILE], room.lines)
+    last, step = (len(pixels) - 1) // TILE * TILE, -TILE if grid.upwards else TILE
+    for done in range(0, len(pixels), TILE):
+        first = last - done if grid.upwards else done
+        following = pixels[max(first + step - 1, 0) : max(first + step + TILE, 0)]
+        lines = lines_ahead(grid, following, room.lines)
         share = 3 * len(lines) // 16  # The sweep fetches what four batches leave.
         for batch in range(first, min(first + TILE, len(pixels)), BATCH):
             part = slice(batch, batch + BATCH)

@@ -54,6 +54,7 @@ class Grid(NamedTuple):
     """For each plane that is sampled around a pixel, an offset a little beyond the furthest tap."""
     spots: NDArray[np.int32]
     """The offset of each plane that is sampled only at the pixel itself."""
+    upwards: bool
 
 
 class Projections(NamedTuple):
@@ -65,11 +66,12 @@ class Projections(NamedTuple):
     gains: NDArray[np.float32]
 
 
-def lay_grid(stack: Stack, taps: NDArray[np.float32], follows_scores: bool) -> Grid:
+def lay_grid(stack: Stack, taps: NDArray[np.float32], follows_scores: bool, upwards: bool = False) -> Grid:
     """Return the byte offsets of (N, 3) `taps`, rows of (channel, along, across) in pixels.
 
     The grid is turned to the vessels found so far if `follows_scores`, and otherwise to the
     picture's own lines. The context planes that the taps read are brought up to date.
+    `upwards` says that the pixels will be taken from the bottom of the picture to its top.
     """
     levels = max(int(taps[:, 0].max()) + 1 - Channel.CONTEXT, int(follows_scores))
     if levels:
@@ -82,20 +84,21 @@ def lay_grid(stack: Stack, taps: NDArray[np.float32], follows_scores: bool) -> G
         _offsets(_PROBES, height, width)[::4].copy(),
         (_offsets(taps, height, width) + MARGIN_PX * width).view(np.uint64),
         len(taps),
-        *_fronts_and_spots(taps, height, width),
+        *_fronts_and_spots(taps, height * width, -width if upwards else width),
+        upwards,
     )
 
 
 @kernel
 def _fronts_and_spots(
-    taps: NDArray[np.float32], height: int, width: int
+    taps: NDArray[np.float32], plane_bytes: int, next_row: int
 ) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
     furthest = np.full(CHANNELS, -1.0)
     for channel, along, across in taps:
         furthest[int(channel)] = max(furthest[int(channel)], np.hypot(along, across))
     furthest[Channel.GREEN.value : Channel.SCORE.value] = furthest[Channel.GREEN.value]
-    planes = np.arange(CHANNELS) * height * width
-    fronts = planes + (furthest + 2).astype(np.int64) * width
+    planes = np.arange(CHANNELS) * plane_bytes
+    fronts = planes + (furthest + 2).astype(np.int64) * next_row
     return fronts[furthest > 0].astype(np.int32), planes[furthest == 0].astype(np.int32)
 
 
@@ -149,7 +152,7 @@ def angles_at(grid: Grid, pixels: NDArray[np.int32]) -> NDArray[np.uint32]:
 def lines_ahead(
     grid: Grid, pixels: NDArray[np.int32], room: NDArray[np.int32]
 ) -> NDArray[np.int32]:
-    """List, in `room`, the cache lines that (N,) pixels need beyond what the first of them needs.
+    """List, in `room`, the cache lines that come into reach with (N,) pixels.
 
     Pixels come in raster order, but too sparsely for the CPU to see that the planes are streamed.
     """
@@ -157,7 +160,8 @@ def lines_ahead(
         return room[:0]
     u64, skew = np.uint64, np.int64(grid.data.ctypes.data) % _LINE_BYTES
     most = len(room) // (CHANNELS + 1)
-    count, touched = 0, room[-most:]
+    count, touched = 1, room[-most:]
+    touched[0] = pixels[0]
     for i in range(1, len(pixels)):
         touched[u64(count)] = pixels[i]
         is_new = (pixels[i] + skew) // _LINE_BYTES != (pixels[i - 1] + skew) // _LINE_BYTES
