@@ -172,7 +172,7 @@ def test_the_hot_loops_compile_to_vector_instructions():
     samples = np.zeros(projections.weights.shape[1] * BATCH, np.int32)
     for kernel, arguments, instruction in [
         (channels._half_pixel_planes, (plane, planes[:4]), "divps|rcp\\w*ps"),
-        (channels._shape_planes, (plane, 1.0, 1.0, stack.orientation, *planes[:3]), "sqrtps"),
+        (channels._shape_planes, (plane, 1.0, 1.0, stack.orientation, *planes[:4]), "sqrtps"),
         (score_map._blur_levels, (planes[0], planes[1:4]), "sqrtps"),
         (score_map._gradient_tensor, (planes[0],), "mulps"),
         (uncertain._select, (stack.score_map, stack.canvas.spans, 9, 99, 1), "kmovq|pmovmskb"),
@@ -181,3 +181,16 @@ def test_the_hot_loops_compile_to_vector_instructions():
         fresh = numba.njit(error_model="numpy")(kernel.py_func)
         fresh(*arguments)
         assert re.search(instruction, fresh.inspect_asm(fresh.signatures[0])), kernel.__name__
+
+
+@pytest.mark.parametrize("lit_px", [0, 1, 256, 257, 3000])
+def test_a_stage_gives_the_same_scores_from_either_end(lit_px):
+    stage, maps = SteeredStage.from_arrays(load_model().arrays, "stage3"), []
+    for upwards in (False, True):
+        stack = stack_of(photograph(150))
+        pixels = uncertain_pixels(stack, (0, 255), stage.parity)[:lit_px]
+        stack.score_map.flat[pixels] = 127
+        stage.apply(stack, upwards)
+        assert (stack.score_map.flat[pixels] != 127).sum() >= 0.9 * lit_px
+        maps.append(stack.score_map)
+    np.testing.assert_array_equal(*maps)

@@ -209,6 +209,16 @@ def bits_between(_: Any, tested: Any, low: Any, high: Any) -> Any:
 
 
 @_operation
+def lowest_bit(_: Any, word: Any) -> Any:
+    """The place of the lowest bit that is set in a word other than 0."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.cttz(values[0], cgutils.true_bit)
+
+    return types.int64(types.uint64), emit
+
+
+@_operation
 def count_bits(_: Any, word: Any) -> Any:
     """How many bits of a word are set."""
 

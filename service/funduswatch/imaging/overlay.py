@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from funduswatch.forest.compiled import kernel
-from funduswatch.forest.lanes import bits_between, count_bits, load, prefetch
+from funduswatch.forest.lanes import bits_between, load, lowest_bit, prefetch
 
 # Cyan differs from a retina in lightness and on the blue-yellow axis as well as the red-green
 # one, so it stands out under each kind of colour blindness.
@@ -99,7 +99,7 @@ def _tint(canvas: NDArray[np.uint8], mask: NDArray[np.uint8], tinted: NDArray[np
             for line in range(3):
                 prefetch(pixels, 3 * (first + 2 * width) + 64 * line)
         while marked:
-            at = u64(first) + count_bits(~marked & marked - u64(1))
+            at = u64(first + lowest_bit(marked))
             marked &= marked - u64(1)
             if classes[at]:
                 table = u64(min(classes[at], len(tinted)) - 1)

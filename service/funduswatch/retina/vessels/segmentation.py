@@ -54,7 +54,7 @@ def segment_pixels(rgb: NDArray[np.uint8], field: Field, model: Model) -> Segmen
 
 def enlarge(working: NDArray[np.uint8], field: Field) -> NDArray[np.uint8]:
     """Put a plane of working size where the field is in the image, with 0 outside the field."""
-    plane = np.zeros(field.image_shape, np.uint8)
+    plane = np.empty(field.image_shape, np.uint8)  # The field's mask clears what lies outside.
     part = plane[field.box]
     cv2.resize(working, part.shape[::-1], dst=part, interpolation=cv2.INTER_LINEAR)
     plane *= field.mask.view(np.uint8)

@@ -86,8 +86,7 @@ def make_stack(view: View, sharpening: float, native_diameter: bool = False) -> 
         extra = (sigma**2 - blurred**2) ** 0.5
         blur(smooth, extra, reach_px=int(2.5 * extra))
         blurred = sigma
-        _to_levels(smooth.ravel(), planes[Channel.SMOOTH + scale].ravel())
-        outputs = (planes[first + scale] for first in (Channel.VALLEY, Channel.BLOB, Channel.SLOPE))
+        outputs = planes[Channel.SMOOTH + scale : Channel.CONTEXT : len(SIGMAS_PX)]
         _shape_planes(smooth, sigma, (1.0, 1.0, 0.5)[scale], tensor, *outputs)
     for component in tensor:
         blur(component, 1.1, reach_px=2)
@@ -162,19 +161,23 @@ def _shape_planes(
     sigma: float,
     vote: float,
     tensor: Plane,
+    level: Plane,
     valley: Plane,
     blob: Plane,
     slope: Plane,
 ) -> None:
-    """Write one scale's curvatures and slope, and add its vote on the orientation to `tensor`."""
-    smooth, tensor, valley, blob, slope = borrow((smooth, tensor, valley, blob, slope))
+    """Write one scale's level, curvatures and slope, and add its vote to the orientation."""
+    smooth, tensor = borrow((smooth, tensor))
+    level, valley, blob, slope = borrow((level, valley, blob, slope))
     f32, (height, width) = np.float32, smooth.shape
     curve, rise = f32(sigma * sigma), f32(sigma / 2)
-    votes = np.zeros((2, width), np.float32)
-    cosine, sine = votes[0], votes[1]
+    cosine, sine = np.zeros(width, np.float32), np.zeros(width, np.float32)
     for plane in (valley, blob, slope):
         plane[0] = plane[-1] = plane[:, 0] = plane[:, -1] = 127
+    for y in (0, height - 1):
+        _to_levels(smooth[y], level[y])
     for y in range(1, height - 1):
+        _to_levels(smooth[y], level[y])
         above, row, below = smooth[y - 1], smooth[y], smooth[y + 1]
         valleys, blobs, slopes = valley[y], blob[y], slope[y]
         for run in range(1, width - 1, _RUN_PX):
@@ -196,7 +199,6 @@ def _shape_planes(
             weight = at_least(mean + radius, 0) * 2
             store(cosine, x, weight * gap + 0.15 * (dx * dx - dy * dy))
             store(sine, x, weight * xy + 0.3 * dx * dy)
-        for part in range(2):
-            total, line = tensor[part, y // 2], votes[part]
+        for total, line in ((tensor[0, y // 2], cosine), (tensor[1, y // 2], sine)):
             for x in range(width // 2):
                 total[x] += f32(vote) * (line[2 * x] + line[2 * x + 1])

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.forest.compiled import kernel
+from funduswatch.forest.lanes import borrow
 from funduswatch.retina.vessels.cascade.border import (
     RIM_PX,
     Extension,
@@ -137,6 +138,7 @@ def _pad(plane: Plane) -> Plane:
 @kernel
 def _look_up(light: Plane, table: Plane, plane: Plane) -> None:
     """Fill a canvas plane with the table's entries for a view's levels, and for black around it."""
+    light, plane = borrow((light, plane))
     for y in range(len(plane)):
         row, after = plane[y], 0
         if 0 <= y - MARGIN_PX < len(light):
@@ -149,10 +151,12 @@ def _look_up(light: Plane, table: Plane, plane: Plane) -> None:
 
 @kernel
 def _cell_means(plane: Plane, trusted: Plane, absolute: bool, cell_px: int) -> Plane:
+    plane, trusted = borrow((plane, trusted))
     height, width = plane.shape
     cells = np.zeros((height // cell_px, width // cell_px), np.float32)
+    columns = np.empty(width, np.float32)
     for cell_y in range(len(cells)):
-        columns = np.zeros(width, np.float32)
+        columns[:] = 0
         for y in range(cell_y * cell_px, (cell_y + 1) * cell_px):
             row, weights = plane[y], trusted[y]
             for x in range(width):
@@ -160,7 +164,7 @@ def _cell_means(plane: Plane, trusted: Plane, absolute: bool, cell_px: int) -> P
         for cell_x in range(cells.shape[1]):
             total = np.float32(0)
             for x in range(cell_px):
-                total += columns[cell_x * cell_px + x]
+                total += columns[np.uint64(cell_x * cell_px + x)]
             cells[cell_y, cell_x] = total / cell_px**2
     return cells
 
@@ -168,6 +172,7 @@ def _cell_means(plane: Plane, trusted: Plane, absolute: bool, cell_px: int) -> P
 @kernel
 def _apply_cells(plane: Plane, widened: Plane, multiply: bool) -> None:
     """Add interpolated cells to a plane, or multiply it by them."""
+    plane, widened = borrow((plane, widened))
     for y in range(len(plane)):
         place = min(max((y + 0.5) / (len(plane) // len(widened)) - 0.5, 0), len(widened) - 1)
         upper, lower = widened[int(place)], widened[min(int(place) + 1, len(widened) - 1)]

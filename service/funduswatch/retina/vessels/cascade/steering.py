@@ -55,6 +55,7 @@ class Grid(NamedTuple):
     spots: NDArray[np.int32]
     """The offset of each plane that is sampled only at the pixel itself."""
     upwards: bool
+    """Whether the fronts lie above the pixels, because these are taken from the bottom up."""
 
 
 class Projections(NamedTuple):
@@ -66,7 +67,9 @@ class Projections(NamedTuple):
     gains: NDArray[np.float32]
 
 
-def lay_grid(stack: Stack, taps: NDArray[np.float32], follows_scores: bool, upwards: bool = False) -> Grid:
+def lay_grid(
+    stack: Stack, taps: NDArray[np.float32], follows_scores: bool, upwards: bool = False
+) -> Grid:
     """Return the byte offsets of (N, 3) `taps`, rows of (channel, along, across) in pixels.
 
     The grid is turned to the vessels found so far if `follows_scores`, and otherwise to the

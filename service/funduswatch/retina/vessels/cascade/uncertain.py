@@ -70,6 +70,8 @@ def _select(
         for x in range(first, after, _RUN_PX):
             bits = bits_between(load(data, y * width + x, _RUN_PX), low, high) & wanted
             bits &= u64(_EVERY_BIT) >> u64(max(x + _RUN_PX - after, 0))
+            if not bits:
+                continue
             for part in range(0, _RUN_PX, 8):  # Without a branch that the scores decide.
                 byte = bits >> u64(part) & u64(255)
                 store(
