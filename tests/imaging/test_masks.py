@@ -1,6 +1,5 @@
 import io
 
-import cv2
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -58,13 +57,3 @@ def test_pillow_reads_our_pngs_back_exactly(plane):
         data = encode_png(given_plane)
         Image.open(io.BytesIO(data)).verify()
         np.testing.assert_array_equal(Image.open(io.BytesIO(data)), expected)
-
-
-@pytest.mark.parametrize("lit_share", [0, 0.003, 0.1, 1])
-@pytest.mark.parametrize("shape", [(1, 1), (3, 63), (200, 127), (31, 700)])
-def test_a_grey_png_keeps_every_level_and_every_run_of_zeros(shape, lit_share):
-    rng = np.random.default_rng(0)
-    plane = rng.integers(256, size=shape, dtype=np.uint8) * (rng.random(shape) < lit_share)
-    data = encode_png(plane[::-1])
-    np.testing.assert_array_equal(Image.open(io.BytesIO(data)), plane[::-1])
-    np.testing.assert_array_equal(cv2.imdecode(np.frombuffer(data, np.uint8), -1), plane[::-1])

@@ -28,26 +28,13 @@ def encode_png(
 ) -> bytes:
     """8-bit PNG of an (H, W) array: grey, with True as 255, or indices into an (N, 3) `palette`.
 
-    The few chunks are written here so that the rows can be compressed quickly. OpenCV and Pillow
-    spend longer on a result's PNGs than the decoder and the overlay take together.
+    The few chunks are written here so that ISA-L can compress the rows. OpenCV and Pillow spend
+    longer on a result's PNGs than the decoder and the overlay take together. `republish`
+    knows a mask by its file's hash, so a mask's bytes must stay as they are.
     """
-    from funduswatch.imaging.smooth_png import compress_rows  # It loads Numba.
-
     height, width = plane.shape
-    colour_type = _GREY if palette is None else _INDEXED
-    chunks = {b"IHDR": struct.pack(">IIBBBBB", width, height, 8, colour_type, 0, 0, 0)}
-    if palette is not None:
-        chunks[b"PLTE"] = palette.tobytes()
-    is_smooth = palette is None and plane.dtype != np.bool_
-    rows = compress_rows(plane.view(np.uint8)) if is_smooth else _compress_patches(plane)
-    chunks |= {b"IDAT": rows, b"IEND": b""}
-    return _PNG_SIGNATURE + b"".join(_chunk(kind, body) for kind, body in chunks.items())
-
-
-def _compress_patches(plane: NDArray[np.uint8] | NDArray[np.bool_]) -> bytes:
-    """`republish` knows a mask by its file's hash, so these bytes must stay as they are."""
     levels = plane.view(np.uint8)
-    rows = np.empty((len(plane), plane.shape[1] + 1), np.uint8)
+    rows = np.empty((height, width + 1), np.uint8)
     rows[:, 0] = _FILTER_UP
     if plane.dtype == np.bool_:
         # In bytes 255 is -1, so subtracting the other way round scales 1 to 255 for free.
@@ -56,7 +43,12 @@ def _compress_patches(plane: NDArray[np.uint8] | NDArray[np.bool_]) -> bytes:
     else:
         rows[0, 1:] = levels[0]
         np.subtract(levels[1:], levels[:-1], out=rows[1:, 1:])
-    return isal_zlib.compress(rows.data, 1)
+    colour_type = _GREY if palette is None else _INDEXED
+    chunks = {b"IHDR": struct.pack(">IIBBBBB", width, height, 8, colour_type, 0, 0, 0)}
+    if palette is not None:
+        chunks[b"PLTE"] = palette.tobytes()
+    chunks |= {b"IDAT": isal_zlib.compress(rows.data, 1), b"IEND": b""}
+    return _PNG_SIGNATURE + b"".join(_chunk(kind, body) for kind, body in chunks.items())
 
 
 def _chunk(kind: bytes, body: bytes) -> bytes:

@@ -148,7 +148,10 @@ class Pipeline:
         found = self.findings
         with timed(self.timings_ms, "table"):
             scale, is_poor = found.measurements.scale_um_per_px, not is_measurable(found.quality)
-            return {SEGMENTS_FILE: encode_segments(found.tree, scale, is_empty=is_poor)}
+            table = encode_segments(
+                found.tree, scale, unmeasured=found.unmeasured, is_empty=is_poor
+            )
+            return {SEGMENTS_FILE: table}
 
     def describe(self) -> dict[str, Any]:
         """What the tasks add to `result.json`."""
@@ -174,7 +177,7 @@ class Pipeline:
             vessels = found.classes if found else self.predictions[VESSELS].mask
             draw_overlay(canvas, vessels, caption, warnings, *self.landmarks.drawing)
             is_fine = self.field.diameter_px > _FINE_FIELD_PX and not self.picture.dicom
-            jpeg = encode_jpeg(canvas, quality=82, chroma="420") if is_fine else encode_jpeg(canvas)
+            jpeg = encode_jpeg(canvas, quality=75, chroma="420") if is_fine else encode_jpeg(canvas)
             return files | {"overlay.jpg": jpeg}
 
     def render_dicom(self, overlay_jpeg: bytes, origin: str) -> tuple[dict[str, bytes], list[str]]:

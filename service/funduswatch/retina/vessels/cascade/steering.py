@@ -1,6 +1,6 @@
 """Sample the stack on a grid that is turned to the vessel, and project the samples to features."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -183,7 +183,8 @@ def lines_ahead(
 
 
 @inline
-def _pair(data: NDArray[np.uint8], at: np.uint64, offsets: np.uint64) -> np.uint8:
+def _pair(data: NDArray[np.uint8], at: np.uint64, offsets: np.uint64) -> Any:
+    """Two bytes as one number. Reading both offsets at once spares a load."""
     return data[at + np.uint32(offsets)] | data[at + (offsets >> np.uint64(32))] << 8
 
 
