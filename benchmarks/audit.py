@@ -2,7 +2,7 @@
 
 python -m benchmarks.audit DATA_FOLDER [--runs N] [--days N] [--keep FOLDER]
 
-One HRF photograph goes through the real service, and its records are copied under invented names.
+An HRF photograph goes through the real service, and its records are copied under invented names.
 Commands run in this process, so after start-up, but `forget` runs as a user runs it. Pages come
 from the real server, over HTTP. The large database takes 10 GB, and two minutes to build.
 """
@@ -24,7 +24,10 @@ from functools import partial
 from pathlib import Path
 from urllib.request import Request, urlopen
 
+import simplejpeg
+
 from benchmarks.many_runs import grow
+from funduswatch.imaging.encode import encode_jpeg
 from funduswatch.training.examples import read_manifest
 from tests.support.browser import review_server
 from tests.support.clinic import make_clinic
@@ -46,7 +49,10 @@ app()
 def site(root: Path, photograph: bytes, runs: int, days: int) -> Site:
     if not root.exists():
         root.mkdir(parents=True)
-        grow(make_clinic(root, {"real.jpg": photograph}).settings.database, runs, days)
+        # The service does not compare a picture with itself.
+        again = encode_jpeg(simplejpeg.decode_jpeg(photograph))
+        shots = {"P0_OD_1.jpg": photograph, "P0_OD_2.jpg": again}
+        grow(make_clinic(root, shots).settings.database, runs, days)
     return Site(root)
 
 
@@ -123,10 +129,7 @@ def export(clinic: Site, form: str) -> tuple[float, float]:
 
 def forget_seconds(clinic: Site) -> tuple[float, float, float]:
     """One patient's erasure, the start-up that is part of it, and another writer's longest wait."""
-    query = f"""
-        SELECT patient_id FROM identifiers
-        WHERE run_id = ({DONE} AND id > (SELECT max(id) FROM runs) / 3 LIMIT 1)
-    """
+    query = f"SELECT patient_id FROM identifiers WHERE run_id = ({DONE} AND id > 100 LIMIT 1)"
     ((patient,),) = clinic.sql(query)
     waits, is_over = [0.0], threading.Event()
 

@@ -9,7 +9,8 @@ from funduswatch.store.search_text import search_text
 CAMERAS = 5
 
 # Run i. Primes spread its traits independently of each other. Times run up to now. Each patient
-# has three visits of four photographs, and one in five has an issuer.
+# has three visits of four photographs, and one in five has an issuer. The first 1,000 get copies of
+# a real comparison, if there is one. There are no vessel maps, which would take 20 GB.
 _GROW = """
 CREATE TEMP TABLE made AS
 WITH RECURSIVE counter(i) AS (SELECT :first UNION ALL SELECT i + 1 FROM counter WHERE i < :count)
@@ -55,6 +56,12 @@ SELECT i, 1, at, at, 'done' FROM made;
 
 INSERT INTO events (at, actor, kind, run_id)
 SELECT at, 'service', column1, i FROM made CROSS JOIN (VALUES ('arrived'), ('done'));
+
+INSERT INTO comparisons (run_id, other_run_id, same_eye, detail)
+SELECT a.i, b.id, same_eye, detail
+FROM made a CROSS JOIN runs b CROSS JOIN (SELECT * FROM comparisons LIMIT 1)
+WHERE a.i / 4 % (:count / 12 + 1) < 1000 AND a.fate >= 5 AND +b.status = 'done'
+    AND b.id IN (iif(a.i % 4 < 2, a.i + 2, 0), a.i + 4 * (:count / 12 + 1));
 
 INSERT INTO users (name, added_at) SELECT 'grader', min(at) FROM made;
 
