@@ -7,6 +7,7 @@ import pytest
 from funduswatch.admin import misfiled
 from funduswatch.core.errors import TransientError
 from funduswatch.store import photographs
+from funduswatch.store.accounts import add_account
 from funduswatch.store.database import Database
 from tests.support.pictures import dicom, photograph, saved
 from tests.support.service import Site, traces
@@ -33,7 +34,8 @@ def filled(tmp_path_factory):
     site.drop(BROKEN, b"the camera wrote an error here")
     site.serve_once()
     site.run("reprocess", "--model", "cascade@2", "--name", "Germain")
-    site.sql("INSERT INTO users (id, name, added_at) VALUES (1, 'grader', '2027')")
+    with Database(site.state) as database, database.write() as connection:
+        add_account(connection, database.layout, "grader", "Test Grader", "a long password", "test")
     return site
 
 
@@ -208,3 +210,9 @@ def test_a_photograph_that_is_in_work_or_cannot_be_rewritten_is_left_for_a_secon
     forget(site, "P404")
     assert left_of(site, "P404", "Noether") == []
     site.run("verify")
+
+
+def test_a_photograph_that_is_corrected_while_the_operator_reads_is_not_erased(site, monkeypatch):
+    monkeypatch.setattr("typer.confirm", lambda *_, **__: correct(site, SECOND, "P606"))
+    assert "meanwhile" in site.run("forget", "--patient", "P303", code=1)
+    assert site.audit("--status", "forgotten") == []

@@ -33,7 +33,9 @@ from funduswatch.store.stored_files import RunFiles, read_run_files
 class Plan:
     """What a request to forget covers."""
 
-    patient_id: str | None
+    wanted: RunFilter
+    matched: set[int]
+    """The runs that the request names itself."""
     runs: list[RunFiles]
     moved: dict[int, list[Stray]]
     """By run id: results and notices that were moved or copied within the outbox."""
@@ -48,6 +50,10 @@ class Plan:
     """Each issuer that has the patient's id. Empty text stands for no issuer."""
     misfiled: list[tuple[Misfiled, list[RunFiles]]]
     """Photographs that a correction has taken from the patient, with their runs. They stay."""
+
+    @property
+    def patient_id(self) -> str | None:
+        return self.wanted.patient
 
     @property
     def is_empty(self) -> bool:
@@ -70,7 +76,8 @@ def plan_forgetting(settings: Settings, database: Database, wanted: RunFilter) -
     rules = PathRules.from_settings(settings)
     unread_headers.identify_runs(database, rules)
     with database.read() as connection:
-        chosen = erasure.with_relatives(connection, list(matching_ids(connection, wanted)))
+        matched = set(matching_ids(connection, wanted))
+        chosen = erasure.with_relatives(connection, matched)
         former = find_misfiled(connection, wanted.patient) if wanted.patient else []
         issuers = erasure.issuers_of(connection, wanted.patient) if wanted.patient else set()
     issuers |= {each.issuer for each in former}
@@ -96,7 +103,8 @@ def plan_forgetting(settings: Settings, database: Database, wanted: RunFilter) -
     if wanted.issuer is None and len(issuers) > 1:
         raise SeveralPatientsError(issuers)
     return Plan(
-        wanted.patient,
+        wanted,
+        matched,
         runs,
         {run.run_id: strays.of_run.get(run.run_id, []) for run in (*runs, *staying)},
         unrecorded,
@@ -131,6 +139,10 @@ def forget(
         remover.check_outbox(plan.runs)
         remover.discard_staged(plan.runs)
         with database.write() as connection:
+            if plan.patient_id and plan.matched.difference(matching_ids(connection, plan.wanted)):
+                raise RefusedError(
+                    "A photograph was corrected or erased meanwhile. Run this command again."
+                )
             # Read again: a run may have been reprocessed since it was shown.
             relatives = erasure.with_relatives(connection, [run.run_id for run in plan.runs])
             run_ids = [run_id for run_id in relatives if run_id not in kept]
