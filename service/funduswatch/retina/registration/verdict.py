@@ -23,7 +23,7 @@ _DOUBT, _PROOF = 200.0, 550.0
 # A disc has about 12, and a bright spot that is taken for one has about 1.
 _MIN_LEAVING = 5.0
 _MIN_OUTWARD_COSINE = 0.8
-# In map pixels. With this much centre line in common, the search does not miss a match.
+# In map pixels. With less centre line in common, the search can miss a match.
 _MIN_COMMON_LENGTH = 2600.0
 _ALL_TURNS: Places = np.exp(1j * np.radians(np.arange(0, 360, 30)))
 
@@ -81,6 +81,7 @@ def _best_fit(
             if fits[-1].evidence > _PROOF and fits[-1].share > WHOLE_SHARE:
                 return fits[-1]
             continue
+        # One that puts the discs on each other goes before the rest.
         if ours and theirs:
             centre = apply(coefficients, np.array([ours.centre]))[0][0]
             agreeing += _SURE_AGREEING * int(abs(centre - theirs.centre) < theirs.diameter / 2)
@@ -116,10 +117,8 @@ def _common_length(one: VesselMap, disc: _Disc, other: VesselMap, its_disc: _Dis
         )
         turns = np.exp(1j * np.diff(axes))
     factors = (zoom * turns)[:, np.newaxis]
-    ours = other.sees((one.places[::8] - disc.centre) * factors + its_disc.centre) @ np.abs(
-        one.steps[::8]
-    )
-    theirs = one.sees((other.places[::8] - its_disc.centre) / factors + disc.centre) @ np.abs(
-        other.steps[::8]
-    )
-    return 8 * float(min(ours.min() * zoom, theirs.min())) / max(zoom, 1)
+    forwards = (one.places[::8] - disc.centre) * factors + its_disc.centre
+    backwards = (other.places[::8] - its_disc.centre) / factors + disc.centre
+    ours = other.sees(forwards) @ np.abs(one.steps[::8]) * zoom
+    theirs = one.sees(backwards) @ np.abs(other.steps[::8])
+    return 8 * float(min(ours.min(), theirs.min())) / max(zoom, 1)

@@ -84,7 +84,7 @@ class Frame:
 
     def to_pixels(self, places: Places) -> Floats:
         offsets = np.column_stack([places.real, places.imag]) * self._pixels_per_map_pixel
-        return np.add(offsets, (self.x_px, self.y_px))
+        return np.asarray(offsets + np.array([self.x_px, self.y_px]))
 
     @property
     def _pixels_per_map_pixel(self) -> Floats:
