@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from funduswatch.imaging.decode import decode_image
+from funduswatch.store import patients
 from funduswatch.store.comparisons import read_comparison
 from funduswatch.store.database import Database
 from funduswatch.web.access import site_token
@@ -186,6 +187,14 @@ def test_hundreds_of_photographs_are_paged_and_those_without_a_side_are_not_char
     assert max(map(len, seen)) == PAGE_PHOTOGRAPHS
     assert [number for part in seen for number in part] == list(range(399, 99, -1))
     assert "may be of either eye" in text and "also came with another name" in text
+
+
+def test_an_id_with_too_many_runs_for_one_patient_is_refused(get, clinic, monkeypatch):
+    count = len(clinic.rows("*P1_*"))
+    for most, code in ((count, 200), (count - 1, 422)):
+        monkeypatch.setattr(patients, "MOST_RUNS", most)
+        assert ("hardly one patient" in get("/patient?id=P1", code)) == (code == 422)
+        get(f"{run_url(clinic, FIRST)}?patient=P1", code)
 
 
 def test_a_result_without_landmarks_or_pictures_still_shows(get, clinic):

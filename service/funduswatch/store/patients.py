@@ -8,7 +8,14 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
+from funduswatch.core.errors import RefusedError
 from funduswatch.store.records import ViewRow, rows
+
+MOST_RUNS = 5000
+
+
+class PlaceholderError(RefusedError):
+    """An id has too many runs to show as one patient, as a camera's default id may."""
 
 
 def read_photographs(
@@ -17,7 +24,16 @@ def read_photographs(
     """A patient's rows of `photographs`, latest taken first, then those without a date.
 
     Each also has `models`, as text, and `measurements`, a dict of just these `keys`.
+    Raises PlaceholderError past `MOST_RUNS`.
     """
+    beyond = (
+        "SELECT 1 FROM identifiers WHERE patient_id = ? AND patient_issuer IS ? LIMIT 1 OFFSET ?"
+    )
+    if rows(connection, beyond, patient_id, issuer, MOST_RUNS):
+        raise PlaceholderError(
+            f"Over {MOST_RUNS:,} runs have this id, so it is hardly one patient's. "
+            "Search for it instead."
+        )
     # With several paths, json_extract parses the text once and gives an array.
     paths = ", ".join(["'$.none'"] * 2 + ["?"] * len(keys))
     query = f"""

@@ -12,7 +12,7 @@ from funduswatch.admin.formatting import patient_name
 from funduswatch.pipeline.comparison import Comparison
 from funduswatch.store.comparisons import read_comparison
 from funduswatch.store.database import Database
-from funduswatch.store.patients import read_pair, read_photographs
+from funduswatch.store.patients import PlaceholderError, read_pair, read_photographs
 from funduswatch.store.records import ViewRow
 from funduswatch.web import timeline, trends
 
@@ -89,6 +89,9 @@ def patient(database: Database) -> Blueprint:
         first, second = (request.args.get(name, 0, type=int) for name in ("first", "second"))
         return redirect(url_for(".pair", run_id=max(first, 0), other_run_id=max(second, 0)))
 
+    routes.app_errorhandler(PlaceholderError)(
+        lambda error: (render_template("error.html", title="Too many to show", text=error), 422)
+    )
     return routes
 
 
