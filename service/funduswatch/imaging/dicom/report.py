@@ -4,6 +4,7 @@ Building its hundred items with highdicom takes as long as analysing a small pho
 part that repeats is built once, and kept as raw elements, which pydicom writes as they are.
 """
 
+import io
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 
@@ -117,4 +118,4 @@ def _encode(dataset: Dataset) -> bytes:
 
 
 def _decode(data: bytes) -> Dataset:
-    return read_dataset(DicomBytesIO(data), is_implicit_VR=False, is_little_endian=True)
+    return read_dataset(io.BytesIO(data), is_implicit_VR=False, is_little_endian=True)
