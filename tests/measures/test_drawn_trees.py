@@ -72,7 +72,7 @@ def test_each_zone_has_its_own_density_and_calibre():
     found, _ = DrawnEye([*STAR, ray(95, 20, "artery", start=3.3)]).measure()
     widths = np.array(list(ARTERIES.values()))
     # The two thinnest are under 1/25 of the disc's diameter, and count in part.
-    counted = widths * np.minimum((widths / 160 - 0.01) / 0.03, 1)
+    counted = widths * np.minimum(widths / 160 * 25, 1)
     in_b, in_c = counted.sum(), 3 * counted.sum() + 1.7 * 20
     assert found.artery_density_zone_b_fraction == pytest.approx(
         in_b / (5 * math.pi * 80), rel=0.03

@@ -289,7 +289,8 @@ REGIONAL = (
         "branching_angle",
         "branching angle",
         (DEGREES,),
-        "Mean angle between the two branches of a fork, over at least two sure forks",
+        "Mean angle between the two branches of a fork, over their first quarter of a disc "
+        "diameter",
         ("BRANCH_ANGLE", OUR_SCHEME, "branching angle"),
     ),
 )

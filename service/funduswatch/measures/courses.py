@@ -32,9 +32,9 @@ _REACH = 0.35
 _STRAY_WIDTH = 0.2
 # Shorter marks are mostly haemorrhages or the choroid. They count in part, up to this length.
 _SURE_LENGTHS = (0.1, 0.6)
-# About 20 and 70 micrometres. Whether a vessel in between is found depends on the photograph's
-# sharpness, so it too counts in part.
-SURE_WIDTHS = (0.01, 0.04)
+# About 70 micrometres. Whether a thinner vessel is found depends on the photograph's sharpness, so
+# it counts in proportion to its width.
+SURE_WIDTH = 0.04
 # An artery and a vein that touch are wider than one of them by at least this share of the other.
 _PAIR_SHARE = 0.7
 _MIN_PAIR_WIDTH, _MIN_PAIR_POINTS = 0.03, 16

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from funduswatch.measures import shape
 from funduswatch.measures.catalogue import KINDS, REGIONAL, ZONES, Unmeasured, regional_name
 from funduswatch.measures.centre_lines import Floats
-from funduswatch.measures.courses import POINTS_PER_DISC, SURE_WIDTHS, courses_of, ramp
+from funduswatch.measures.courses import POINTS_PER_DISC, SURE_WIDTH, courses_of, ramp
 from funduswatch.measures.tree import VesselTree
 from funduswatch.measures.zones import Anchors
 
@@ -28,7 +28,7 @@ def measure_regions(
     disc_px, courses = anchors.disc_diameter_px, courses_of(tree, anchors)
     bends, forks = shape.measure_bends(courses), shape.find_forks(courses)
     cells, widths = shape.paint_cells(courses), courses.widths
-    counted = ramp(widths, *SURE_WIDTHS) * courses.sureness
+    counted = ramp(widths, 0, SURE_WIDTH) * courses.sureness
     values: dict[str, float | Unmeasured] = {}
     for zone, (inner, outer) in {"": (1.0, np.inf), **ZONES}.items():
         area_px, share = anchors.area_in_view(fov, *((inner, outer) if zone else (0, inner)))

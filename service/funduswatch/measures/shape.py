@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from funduswatch.measures.centre_lines import Floats
-from funduswatch.measures.courses import POINTS_PER_DISC, SURE_WIDTHS, Courses, ramp
+from funduswatch.measures.courses import POINTS_PER_DISC, SURE_WIDTH, Courses, ramp
 from funduswatch.measures.skeleton import Indices
 
 _BOX_SIDES_PX = np.array([4, 8, 16, 32, 64])
@@ -91,7 +91,7 @@ def find_forks(courses: Courses) -> Forks:
     near, branches = np.minimum(_BRANCH_POINTS[0], far // 3), roots + far // 2
     one, other = courses.traced[roots + far] - courses.traced[roots + near]
     degrees = np.abs(np.angle(one * other.conj(), deg=True))
-    weights = ramp(courses.widths[branches].min(axis=0), *SURE_WIDTHS)
+    weights = ramp(courses.widths[branches].min(axis=0), 0, SURE_WIDTH)
     weights *= ramp(courses.after[roots].min(axis=0) / POINTS_PER_DISC, *_SURE_BRANCH_LENGTHS)
     # Two vessels that start side by side have no trunk in view.
     weights *= ramp(courses.before[points], 0, 2 * _BRANCH_POINTS[0])
