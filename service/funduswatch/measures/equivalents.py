@@ -3,6 +3,7 @@
 A circle meets a trunk or else its branches, and never both, so each vessel counts once.
 """
 
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
@@ -82,20 +83,21 @@ def measure_equivalents(
     return values
 
 
-def merged_segments(tree: VesselTree) -> dict[str, Indices]:
-    """By each equivalent's name, the segments at which it merges a vessel.
+def merged_segments(tree: VesselTree, unmeasured: Container[str]) -> dict[str, Indices]:
+    """By the name of each equivalent that has a value, the segments at which it merges a vessel.
 
     A vessel that is among the widest on under a fifth of the circles is left out.
     """
-    if tree.anchors is None or tree.artery_probability is None:
+    wanted = [(k, s) for s in _FORMS for k in KINDS if _NAMES[k] + s not in unmeasured]
+    if not wanted or tree.anchors is None or tree.artery_probability is None:
         return {}
     found, merged = _crossings(tree, tree.anchors, _ZONE_B), {}
-    for suffix, (count, limits) in _FORMS.items():
-        for kind, name in _NAMES.items():
-            widths = found.widths_of(kind) * (np.abs(found.bearings_degrees) <= limits.mean())
-            is_merged = (widths > 0) & (np.argsort(np.argsort(-widths)) < count)
-            is_merged &= is_merged.mean(axis=0) >= 0.2
-            merged[name + suffix] = np.unique(found.segments[is_merged])
+    for kind, suffix in wanted:
+        count, limits = _FORMS[suffix]
+        widths = found.widths_of(kind) * (np.abs(found.bearings_degrees) <= limits.mean())
+        is_merged = (widths > 0) & (np.argsort(np.argsort(-widths)) < count)
+        is_merged &= is_merged.mean(axis=0) >= 0.2
+        merged[_NAMES[kind] + suffix] = np.unique(found.segments[is_merged])
     return merged
 
 

@@ -74,9 +74,8 @@ def _columns(tree: VesselTree, um_per_px: float | None) -> dict[str, tuple[str, 
 def _equivalents(tree: VesselTree, unmeasured: Container[str]) -> dict[str, tuple[str, ArrayLike]]:
     """The equivalents that each segment went into, and the centre lines of those that did."""
     names, lines = np.full((2, len(tree.kinds)), "", object)
-    for name, segments in merged_segments(tree).items():
-        if name not in unmeasured:
-            names[segments] += f" {name}"
+    for name, segments in merged_segments(tree, unmeasured).items():
+        names[segments] += f" {name}"
     for segment in np.flatnonzero(names):
         inner, outer = tree.end_points[segment]
         corners = [*range(inner, outer, _POINTS_PER_CORNER * (1 if outer > inner else -1)), outer]
