@@ -18,12 +18,12 @@ from funduswatch.web.readings import EQUIVALENTS, MEASUREMENTS, TEMPORAL, value_
 from funduswatch.web.timeline import day_of
 
 SHOT_TO_SHOT_PERCENT = {
-    "crae": 3.6,
-    "crve": 2.3,
-    "avr": 4.4,
-    "crae_temporal": 4.1,
-    "crve_temporal": 2.8,
-    "avr_temporal": 5.1,
+    "crae": 2.5,
+    "crve": 2.0,
+    "avr": 2.8,
+    "crae_temporal": 3.0,
+    "crve_temporal": 2.7,
+    "avr_temporal": 3.3,
     "tortuosity": 0.5,
     "disc_diameter": 1.0,
 }
