@@ -84,7 +84,8 @@ class Frame:
 
     def to_pixels(self, places: Places) -> Floats:
         offsets = np.column_stack([places.real, places.imag]) * self._pixels_per_map_pixel
-        return np.asarray(offsets + np.array([self.x_px, self.y_px]))
+        pixels: Floats = offsets + np.array([self.x_px, self.y_px])
+        return pixels
 
     @property
     def _pixels_per_map_pixel(self) -> Floats:
