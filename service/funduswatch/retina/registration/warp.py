@@ -91,7 +91,7 @@ class Frame:
     def _pixels_per_map_pixel(self) -> Floats:
         """Along x and y."""
         root, sign = math.sqrt(self.stretch), -1 if self.is_mirror_image else 1
-        return np.array([root, sign / root]) * (self.diameter_px / DIAMETER)
+        return np.asarray(np.array([root, sign / root]) * self.diameter_px / DIAMETER)
 
 
 @dataclass(frozen=True)
