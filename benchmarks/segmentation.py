@@ -36,18 +36,17 @@ def compare(title: str, paths: list[Path], size: int, work: Callable[[Path], obj
 
 
 def command(*arguments: object) -> str:
-    """The median wall time and the peak memory of a whole `funduswatch` process."""
+    """The median CPU time and the peak memory of a whole `funduswatch` process."""
     seconds, peaks = [], []
     for attempt in range(5):
         words = [str(word).format(attempt) for word in arguments]
-        start = time.perf_counter()
         child = subprocess.Popen(
             [sys.executable, "-m", "funduswatch", *words], stdout=subprocess.DEVNULL
         )
         _, child.returncode, usage = os.wait4(child.pid, 0)
         if child.returncode:
             sys.exit(f"funduswatch {words[0]} failed")
-        seconds.append(time.perf_counter() - start)
+        seconds.append(usage.ru_utime + usage.ru_stime)
         peaks.append(usage.ru_maxrss / 1024)
     return f"{statistics.median(seconds):.2f} s, {statistics.median(peaks):.0f} MiB"
 
@@ -71,7 +70,6 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         # Commands come first: a child's peak memory counts what this process held at the fork.
-        print("funduswatch --help:", command("--help"))
         for name in ("drive", "hrf"):
             out = f"{scratch}/{name}{{}}"
             print(
