@@ -84,13 +84,13 @@ def main() -> None:
                 page.screenshot(path=given.folder / f"{name}.jpg", quality=88)
 
             take_in(clinic, todays_captures())
-            shoot("review", f"/?token={token}")
+            shoot("review", f"/?token={token}", height=1130)
             page.goto("/runs/7")
             for layer in ("Zones", "CRAE and CRVE vessels"):
                 page.get_by_label(layer).check()
             shoot("review-image")
             take_in(clinic, earlier_visits())
-            shoot("review-patient", f"/patient?id=P10{FOLLOWED}", height=1200)
+            shoot("review-patient", f"/patient?id=P10{FOLLOWED}", height=1310)
             if given.all:
                 shoot("two-visits", "/runs/11/compare/7")
                 shoot("flagged", "/runs/9")
