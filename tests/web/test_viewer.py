@@ -5,6 +5,7 @@ import io
 import json
 import re
 import shutil
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -44,7 +45,6 @@ def page(opened):
     page.set_viewport_size({"width": 1280, "height": 800})
     yield page
     page.unroute_all()
-    page.emulate_media(media="screen")
 
 
 def show(page, clinic, name):
@@ -237,6 +237,17 @@ def test_corrections_are_listed_with_who_and_why(page, clinic):
     )
 
 
+@contextmanager
+def as_printed(page):
+    """The page's text as it is laid out for paper. Printing a PDF would end this layout."""
+    page.emulate_media(media="print")
+    try:
+        expect(page.locator("footer")).to_be_visible()
+        yield page.locator("body").inner_text()
+    finally:
+        page.emulate_media(media="null")
+
+
 def sheets(page, paper):
     return len(re.findall(rb"/Type /Page\b", page.pdf(format=paper, print_background=True)))
 
@@ -248,20 +259,19 @@ def test_the_page_prints_as_one_sheet_that_names_the_patient(page, clinic):
     page.get_by_role("button", name="Print or save").click()
     assert page.evaluate("hasPrinted")
     page.keyboard.press("+")
-    page.emulate_media(media="print")
     name = f"Fundus_P1_Left-eye_2024-03-01_run-{run_id(clinic, FIRST)}"
     assert f"/Title ({name})".encode() in page.pdf()
     assert page.title() == title and "P1" not in title
     assert [sheets(page, paper) for paper in ("A4", "Letter")] == [1, 1]
-    on_paper = page.locator("body").inner_text()
+    with as_printed(page) as on_paper:
+        assert page.locator("#photograph").bounding_box() == page.locator("#stage").bounding_box()
+        expect(page.locator("button:visible, input:visible")).to_have_count(0)
+        inks = page.locator("main :is(h1, h2, li, p, dt, dd, footer):visible").evaluate_all(
+            "(parts) => parts.map((part) => getComputedStyle(part).color)"
+        )
     for words in ("Patient P1", "Left eye", "2024-03-01", "AVR", "No flags", "Not signed off"):
         assert words in on_paper
     assert clinic.rows(FIRST)[0]["model"] in on_paper
-    assert page.locator("#photograph").bounding_box() == page.locator("#stage").bounding_box()
-    expect(page.locator("button:visible, input:visible")).to_have_count(0)
-    inks = page.locator("main :is(h1, h2, li, p, dt, dd, footer):visible").evaluate_all(
-        "(parts) => parts.map((part) => getComputedStyle(part).color)"
-    )
     assert max(int(level) for ink in inks for level in re.findall(r"\d+", ink)) < 60
 
 
@@ -278,7 +288,6 @@ def test_long_names_every_flag_and_long_notes_still_fit_one_sheet(page, clinic):
         for note in ("Seen.\n" * 160, "WWWWWWWWW " * 99 + "The end."):
             form = hidden_fields(client.get(address)) | {"decision": "ungradable", "note": note}
             assert client.post(f"{address}/sign-off", data=form).status_code == 303
-    page.emulate_media(media="print")
     # What is left of Letter within the margins, which is less high than A4.
     page.set_viewport_size({"width": 710, "height": 957})
     for flags in (list(Flag)[-4:], list(Flag)):
@@ -286,9 +295,9 @@ def test_long_names_every_flag_and_long_notes_still_fit_one_sheet(page, clinic):
             "UPDATE runs SET flags = ? WHERE id = ?", ",".join(flags), run_id(clinic, MISFILED)
         )
         show(page, clinic, MISFILED)
-        on_paper = page.locator("body").inner_text()
+        with as_printed(page) as on_paper:
+            assert page.locator("#stage").bounding_box()["height"] > 150
         wanted = ["M" * 128, "Ungradable by Dr Wolfe", "The end.", "1 earlier note"]
         wanted += [flag.label for flag in flags]
         assert [words for words in wanted if words not in on_paper] == []
-        assert page.locator("#stage").bounding_box()["height"] > 150
         assert [sheets(page, paper) for paper in ("A4", "Letter")] == [1, 1]
