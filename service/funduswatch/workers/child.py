@@ -25,7 +25,7 @@ _DICOM_OUTPUT, _IDLE_SECONDS = "funduswatch.imaging.dicom.output", 0.5
 
 @dataclass(frozen=True)
 class Load:
-    """Keep these models, and get their kernels ready."""
+    """Keep these models, and get their kernels ready. The answer says whether any was compiled."""
 
     models: "ModelSet"
 
@@ -92,6 +92,7 @@ def _answer(request: Request, data: bytes, models: "dict[str, ModelSet]") -> obj
         from funduswatch.pipeline.display import display_jpeg
 
         return display_jpeg(data)
+    from funduswatch.forest.compiled import count_compiled
     from funduswatch.pipeline.worker import process_image, warm_up
 
     if isinstance(request, Analyse):
@@ -99,8 +100,9 @@ def _answer(request: Request, data: bytes, models: "dict[str, ModelSet]") -> obj
     if len(models) == MODELS_KEPT:
         models.clear()
     models[request.models.sha256] = request.models
+    before = count_compiled()
     warm_up(request.models)
-    return None
+    return count_compiled() > before
 
 
 def _isolate(parent_pid: int, memory_mb: int) -> None:

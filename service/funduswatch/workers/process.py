@@ -62,7 +62,10 @@ class WorkerProcess:
             if self._process is None or self._pipe.poll():
                 self._start()
             if models.sha256 not in self._models:
-                self._ask(child.Load(models), b"", _LOAD_SECONDS)
+                if self._ask(child.Load(models), b"", _LOAD_SECONDS):
+                    # Compiling leaves 200 MiB behind for good. A fresh process reads the cache.
+                    self._start()
+                    self._ask(child.Load(models), b"", _LOAD_SECONDS)
                 if len(self._models) == child.MODELS_KEPT:
                     self._models.clear()
                 self._models.add(models.sha256)
