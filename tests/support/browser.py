@@ -9,6 +9,8 @@ from playwright.sync_api import sync_playwright
 
 from funduswatch.web.access import site_token
 
+LOADED = "[...document.images].every((image) => image.complete && image.naturalWidth)"
+
 
 @contextmanager
 def chromium():

@@ -9,13 +9,12 @@ from funduswatch.core.clock import utc_now
 from funduswatch.imaging.encode import encode_jpeg
 from funduswatch.imaging.sample import sample_dicom
 from funduswatch.measures.flags import Flag
-from tests.support.browser import visit
+from tests.support.browser import LOADED, visit
 from tests.support.clinic import MARKUP_NAME, photograph
 from tests.support.service import until
 
 SCAN = "Lovelace Ada/scan.dcm"
 LONG_ID, LONG_CAMERA = "AB-1001-" + "0123456789" * 4, "Wide" * 15
-LOADED = "[...document.images].every((image) => image.complete && image.naturalWidth)"
 # Each element that sticks out of the window or of its card or panel, or whose text is cut.
 SPILLING = """() => [...document.querySelectorAll("body *")].filter((element) => {
   const box = element.getBoundingClientRect();

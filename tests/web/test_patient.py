@@ -14,7 +14,7 @@ from funduswatch.store.database import Database
 from funduswatch.web.access import site_token
 from funduswatch.web.patient import PAGE_PHOTOGRAPHS
 from tests.support.accounts import review_app
-from tests.support.browser import visit
+from tests.support.browser import LOADED, visit
 from tests.support.follow_up import (
     DARK,
     FIRST,
@@ -29,8 +29,6 @@ from tests.support.follow_up import (
 )
 from tests.support.records import add_run
 from tests.support.service import until
-
-LOADED = "[...document.images].every((image) => image.complete && image.naturalWidth)"
 
 
 @pytest.fixture(scope="module")

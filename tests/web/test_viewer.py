@@ -17,12 +17,11 @@ from funduswatch.measures.flags import Flag
 from funduswatch.store.corrections import correct
 from funduswatch.store.database import Database
 from tests.support.accounts import add_user, hidden_fields, review_app, signed_in
-from tests.support.browser import visit
+from tests.support.browser import LOADED, visit
 from tests.support.follow_up import DARK, FIRST, MISFILED, SECOND, TWINS, run_id, run_url
 from tests.support.service import until
 from tests.support.shots import SIDE_PX
 
-LOADED = "[...document.images].every((image) => image.complete && image.naturalWidth)"
 PHONE = {"width": 320, "height": 568}
 
 

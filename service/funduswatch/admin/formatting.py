@@ -73,10 +73,11 @@ def taken(run: Mapping[str, Any]) -> str:
 
 def flag_labels(run: Mapping[str, Any]) -> list[str]:
     """A run's quality flags in words."""
-    return [flag.label for flag in _flags(run)]
+    return [flag.label for flag in flags_of(run)]
 
 
-def _flags(run: Mapping[str, Any]) -> list[Flag]:
+def flags_of(run: Mapping[str, Any]) -> list[Flag]:
+    """The flags of a row of `audit`."""
     return [Flag(flag) for flag in (run["flags"] or "").split(",") if flag]
 
 
@@ -84,7 +85,7 @@ def outcome(run: Mapping[str, Any]) -> Outcome:
     """What has become of a run, and what staff should do about it."""
     status, reason = run["status"], reason_of(run)
     if status == "done":
-        flags = _flags(run)
+        flags = flags_of(run)
         advice = tuple(flag.advice for flag in flags if _PART_OF.get(flag) not in flags)
         return Outcome("warn", "Flagged", advice=advice) if advice else Outcome("plain", "Done")
     if status == "waiting" and reason:

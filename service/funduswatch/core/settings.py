@@ -64,7 +64,12 @@ EyePatterns = tuple[Annotated[str, _pattern_with("left", "right")], ...]
 IdPatterns = tuple[Annotated[str, _pattern_with("id")], ...]
 DatePatterns = tuple[Annotated[str, *map(_pattern_with, ("year", "month", "day"))], ...]
 Scales = dict[ImageSize, Annotated[float, Field(ge=0.5, le=100, strict=True)]]
-Name = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00-\x1f]{1,128}$")]
+Name = Annotated[
+    str,
+    StringConstraints(
+        strip_whitespace=True, min_length=1, max_length=128, pattern=r"^[^\x00-\x1f]*$"
+    ),
+]
 
 
 class CameraSettings(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):

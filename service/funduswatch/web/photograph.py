@@ -9,7 +9,7 @@ from typing import Any
 from flask import Blueprint, abort, render_template, request
 from sqlalchemy import Connection
 
-from funduswatch.admin.formatting import EYES
+from funduswatch.admin.formatting import EYES, flags_of
 from funduswatch.imaging.layers import LAYERS, LEGEND
 from funduswatch.measures.catalogue import ZONES
 from funduswatch.measures.flags import Flag
@@ -65,7 +65,7 @@ def photograph(database: Database, now: Callable[[], datetime]) -> Blueprint:
 def _result(connection: Connection, detail: RunDetail) -> dict[str, Any]:
     """What the page shows only of a run that is done."""
     run = detail.run
-    files, flags = read_run_files(connection, [run["run_id"]])[0], timeline.flags_of(run)
+    files, flags = read_run_files(connection, [run["run_id"]])[0], flags_of(run)
     notes = read_notes(connection, run["arrival_id"])
     return {
         "files": files,

@@ -12,6 +12,7 @@ from funduswatch.store.filters import RunFilter, matching_ids
 from funduswatch.store.patients import read_photographs
 from funduswatch.store.records import ViewRow, find_runs
 from funduswatch.web.listing import FIELDS, PAGE_RUNS, Listing
+from funduswatch.web.timeline import distinct
 
 # Counting further would slow the page, and tell nobody much.
 _MOST_COUNTED = 1000
@@ -69,7 +70,7 @@ def _in_listing(
 def _among_visits(
     connection: Connection, run: ViewRow, patient: str, issuer: str | None
 ) -> Position:
-    rows = read_photographs(connection, patient, issuer)
+    rows = distinct(read_photographs(connection, patient, issuer))
     back = url_for("patient.page", id=patient, issuer=issuer)
     arrivals = [row["arrival_id"] for row in rows]
     if run["arrival_id"] not in arrivals:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from funduswatch.admin.formatting import flags_of
 from funduswatch.measures.flags import Flag
 from funduswatch.store.records import ViewRow
 
@@ -16,10 +17,6 @@ _DOUBTS = {
     "ungradable": "it is ungradable",
     "retake": "a retake was asked for",
 }
-
-
-def flags_of(photograph: ViewRow) -> list[Flag]:
-    return [Flag(flag) for flag in (photograph["flags"] or "").split(",") if flag]
 
 
 def day_of(photograph: ViewRow) -> str | None:
