@@ -68,4 +68,4 @@ def warm_up(model: Model) -> None:
     cv2.line(rgb, (20, 30), (76, 60), (160, 60, 30), 2)
     field = find_field(rgb)
     assert field is not None
-    prepare(model).probability(make_view(rgb, field, field.diameter_px))
+    prepare(model).probability(make_view(rgb, field, 0.9 * field.diameter_px))

@@ -3,6 +3,8 @@
 It adds its terms in OpenCV's order, because the released models' masks rest on that rounding.
 """
 
+from functools import cache
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -19,11 +21,14 @@ def blur(plane: NDArray[np.float32], sigma_px: float, reach_px: int) -> None:
     """Blur a C-contiguous (H, W) plane with `2 * reach_px + 1` taps. Beyond its edges lie zeros."""
     side = 2 * reach_px + 1
     if HAS_WIDE_REGISTERS:
-        _blur(
-            plane, np.asarray(cv2.getGaussianKernel(side, sigma_px, cv2.CV_32F), np.float32).ravel()
-        )
+        _blur(plane, _weights(side, sigma_px))
     else:
         cv2.GaussianBlur(plane, (side, side), sigma_px, dst=plane, borderType=cv2.BORDER_CONSTANT)
+
+
+@cache
+def _weights(side: int, sigma_px: float) -> NDArray[np.float32]:
+    return np.asarray(cv2.getGaussianKernel(side, sigma_px, cv2.CV_32F), np.float32).ravel()
 
 
 @kernel
