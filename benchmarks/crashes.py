@@ -80,6 +80,14 @@ def _is_comparing(site: Site) -> bool:
     return bool(site.query("SELECT 1 FROM comparison_queue"))
 
 
+def _await_comparing(site: Site, results: int) -> None:
+    """Wait for so many results, and then briefly for a comparison to be under way."""
+    until(lambda: count(site, "done") >= results)
+    give_up_at = time.monotonic() + 0.5
+    while time.monotonic() < give_up_at and not _is_comparing(site):
+        time.sleep(0.005)
+
+
 @contextmanager
 def _doomed_service(site: Site):
     """Killed as the block ends. Its workers must then die by themselves."""
@@ -126,7 +134,7 @@ def main() -> None:
     with scratch_site(patient_id_patterns=PATTERNS) as site:
         site.serve_once()
         for life in range(given.kills):
-            before = _count_events(site)
+            before, done = _count_events(site), count(site, "done")
             with _doomed_service(site):
                 for _ in range(_FILES_A_LIFE):
                     eye, data, status = _next_file(chance, len(expected))
@@ -135,13 +143,13 @@ def main() -> None:
                     site.drop(path, data)
                     expected.append((path, sha256(data), status))
                 # By progress rather than by the clock, so that a slow machine is tested as deeply.
-                goal = before + chance.randint(1, 2 * _FILES_A_LIFE)
-                until(lambda goal=goal: _count_events(site) >= goal)
-                time.sleep(chance.uniform(0, 0.1))
-                # Comparing is brief, so every other kill waits a little for it to be under way.
-                give_up_at = time.monotonic() + life % 2
-                while time.monotonic() < give_up_at and not _is_comparing(site):
-                    time.sleep(0.005)
+                if life % 2:
+                    results = sum(status == "done" for *_, status in expected)
+                    _await_comparing(site, min(done + chance.randint(2, 8), results))
+                else:
+                    goal = before + chance.randint(1, 2 * _FILES_A_LIFE)
+                    until(lambda goal=goal: _count_events(site) >= goal)
+                    time.sleep(chance.uniform(0, 0.1))
             under_load += count(site, "running") > 0
             comparing += _is_comparing(site)
             _assert_whole(site)
