@@ -82,7 +82,7 @@ def measure_small_dicom(photographs: list[Path], files: int) -> None:
     ]
     seconds, done = {"jpg": [], "dcm": []}, 0
     with scratch_site() as site, site.serving():
-        for turn in range(3):
+        for turn in range(4):
             forms = [_forms(rgb, turn) for rgb in pictures]
             for suffix, series in seconds.items():
                 folder = site.root / f"{suffix} {turn}"
@@ -90,8 +90,13 @@ def measure_small_dicom(photographs: list[Path], files: int) -> None:
                     site.drop(f"{number}.{suffix}", form[suffix], folder)
                 series.append(_served_seconds(site, folder, done, len(forms)) / len(forms))
                 done += len(forms)
-    jpeg, dicom = map(statistics.median, seconds.values())
+    jpeg, dicom = (statistics.median(series[1:]) for series in seconds.values())
     say(
         "A 0.3 MP DICOM against a JPEG (target 1.5 times)",
         f"{dicom / jpeg:.2f} times: {dicom:.3f} s and {jpeg:.3f} s an image",
+    )
+    first = seconds["dcm"][0] / seconds["jpg"][0]
+    say(
+        f"  The first {len(pictures)}, with each worker's loading of highdicom",
+        f"{first:.2f} times",
     )

@@ -1,7 +1,6 @@
 """The life of one local worker process."""
 
 import ctypes
-import importlib
 import os
 import resource
 import signal
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
 # A site needs its active set of models, and two more while it compares an upgrade with the last.
 MODELS_KEPT = 4
 _PR_SET_PDEATHSIG = 1
-_DICOM_OUTPUT, _IDLE_SECONDS = "funduswatch.imaging.dicom.output", 0.5
 
 
 @dataclass(frozen=True)
@@ -66,9 +64,6 @@ def work(pipe: Connection, parent_pid: int, memory_mb: int) -> None:
     models: dict[str, ModelSet] = {}
     while True:
         try:
-            if models and _DICOM_OUTPUT not in sys.modules and not pipe.poll(_IDLE_SECONDS):
-                # Loading it takes longer than a small photograph, so none should wait for that.
-                importlib.import_module(_DICOM_OUTPUT)
             request = pipe.recv()
         except EOFError:
             return
