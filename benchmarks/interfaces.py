@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
+import uuid
 from datetime import datetime
 from pathlib import Path
 
@@ -24,7 +25,9 @@ def _forms(rgb, number: int) -> dict[str, bytes]:
     jpeg, ppm = io.BytesIO(), io.BytesIO()
     Image.fromarray(rgb).save(jpeg, "JPEG", quality=92, comment=str(number))
     Image.fromarray(rgb).save(ppm, "PPM")
-    return {"jpg": jpeg.getvalue(), "ppm": ppm.getvalue(), "dcm": sample_dicom(rgb, "1", "A^B")}
+    # A patient of its own, so that the service has no earlier photograph to compare it with.
+    dicom = sample_dicom(rgb, uuid.uuid4().hex, "A^B")
+    return {"jpg": jpeg.getvalue(), "ppm": ppm.getvalue(), "dcm": dicom}
 
 
 def _seconds(work, *arguments) -> float:
