@@ -9,7 +9,18 @@ import time
 from datetime import datetime
 from pathlib import Path
 
-from benchmarks.bench_site import count, distinct, say, scratch_site, spread, wait_for
+import numpy as np
+
+from benchmarks.bench_site import (
+    count,
+    cpu_seconds,
+    distinct,
+    family,
+    say,
+    scratch_site,
+    spread,
+    wait_for,
+)
 from tests.support.service import Site
 from tests.support.shots import PATTERNS, flagged
 
@@ -84,21 +95,27 @@ def delay(data: Path) -> None:
 
 def backlog(data: Path) -> None:
     """The same archive with and without a pattern for the patient, twice each."""
-    rates: dict[bool, list[float]] = {True: [], False: []}
+    seconds: dict[bool, list[tuple[float, float]]] = {True: [], False: []}
     for is_compared in (True, False, False, True):
         patterns = PATTERNS if is_compared else []
         with scratch_site(patient_id_patterns=patterns) as site, site.serving():
-            total = _import_archive(site, data, 30)
-            wait_for(site, "done", total)
+            site.drop("P1_first.jpg", _shot(data, 1, 1))
+            wait_for(site, "done", 1)
             _wait_for_comparisons(site)
-            ends = sorted(datetime.fromisoformat(r["finished_at"]).timestamp() for r in site.rows())
-            rates[is_compared].append((total - 1) / (ends[-1] - ends[0]))
+            processes = family(site)
+            before, total = cpu_seconds(processes), _import_archive(site, data, 30)
+            wait_for(site, "done", total + 1)
+            spent = cpu_seconds(processes) - before
+            _wait_for_comparisons(site)
+            rows = site.rows("archive/*")
+            ends = sorted(datetime.fromisoformat(row["finished_at"]).timestamp() for row in rows)
+            seconds[is_compared].append((ends[-1] - ends[0], spent))
             if is_compared:
                 tail = time.time() - ends[-1]
-    with_it, without = max(rates[True]), max(rates[False])
-    say("Results a second, with and without comparing", f"{with_it:.1f} and {without:.1f}")
-    say("Their ratio", f"{with_it / without:.2f}")
-    say(f"From the last of {total} results to the last comparison", f"{tail:.1f} s")
+    wall, cpu = np.min(seconds[True], axis=0) / np.min(seconds[False], axis=0)
+    say(f"Time for {total} results, with over without comparing", f"{wall:.2f}")
+    say("The same in CPU time", f"{cpu:.2f}")
+    say("From the last result to the last comparison", f"{tail:.1f} s")
 
 
 def main() -> None:
