@@ -9,7 +9,6 @@ VERSION = "0.2.0"
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _LIBRARIES = (
-    "highdicom",
     "imagecodecs",
     "isal",
     "numba",

@@ -188,7 +188,7 @@ class Pipeline:
         if (header := self.picture.dicom_header) is None or not self.options.dicom_output:
             return {}, []
         with timed(self.timings_ms, "dicom"):
-            from funduswatch.imaging.dicom import output  # highdicom is slow to load.
+            from funduswatch.imaging.dicom import output  # pydicom is slow to load.
 
             if missing := " or ".join(output.missing_references(header)):
                 return {}, [f"No DICOM output: the source has no usable {missing}."]

@@ -2,47 +2,52 @@
 
 import hashlib
 import io
-import logging
 import re
 import uuid
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 import cv2
-import highdicom as hd
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
-from pydicom import Dataset, uid
+from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate
-from pydicom.sr.coding import Code
+from pydicom.tag import Tag
 from pydicom.valuerep import format_number_as_ds
 
 from funduswatch.imaging.dicom import report
+from funduswatch.imaging.dicom.building import (
+    BLOOD_VESSEL,
+    RETINA,
+    SIDES,
+    Code,
+    code_sequence,
+    item,
+)
 from funduswatch.imaging.dicom.elements import text, values
 from funduswatch.imaging.dicom.kinds import OUR_MANUFACTURER
 from funduswatch.imaging.dicom.metadata import DicomMetadata, metadata_of, pixel_spacing_mm
-from funduswatch.imaging.dicom.stand_in import REFERENCE_UIDS, copy_identity, stand_in
+from funduswatch.imaging.dicom.study import REFERENCE_UIDS, in_study_of, reference_to, usable
 from funduswatch.imaging.encode import encode_jpeg
 from funduswatch.imaging.overlay import ARTERY_COLOUR, LANDMARK_COLOUR, VEIN_COLOUR, VESSEL_COLOUR
 from funduswatch.measures.catalogue import OUR_SCHEME
 
-# Its messages quote patients' names.
-logging.getLogger("highdicom").propagate = False
-
 _UID_NAMESPACE = uuid.UUID("5b0f0c52-3c0e-4a56-9f1d-6f3a0e7c2d41")
 # Wider than the standard, which real devices break with letters and with length.
 _UID = re.compile(r"[0-9A-Za-z._-]{1,128}")
-_TISSUE = Code("85756007", "SCT", "Tissue")
-_ANATOMICAL_STRUCTURE = Code("91723000", "SCT", "Anatomical Structure")
-_OPTIC_DISC = Code("81016008", "SCT", "Optic nerve head")
-_ARTERY = Code("51114001", "SCT", "Artery")
-_VEIN = Code("29092000", "SCT", "Vein")
-_ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
-_SOURCE_IMAGE = Code("121322", "DCM", "Source image for image processing operation")
+_TISSUE = ("85756007", "SCT", "Tissue")
+_ANATOMICAL_STRUCTURE = ("91723000", "SCT", "Anatomical Structure")
+_OPTIC_DISC = ("81016008", "SCT", "Optic nerve head")
+_ARTERY = ("51114001", "SCT", "Artery")
+_VEIN = ("29092000", "SCT", "Vein")
+_ARTIFICIAL_INTELLIGENCE = ("123110", "DCM", "Artificial Intelligence")
+_SOURCE_IMAGE = ("121322", "DCM", "Source image for image processing operation")
+_SEGMENTATION = ("113076", "DCM", "Segmentation")
 # Well above a camera's own, so that archives list our series last.
 _FIRST_SERIES_NUMBER = 9001
 
@@ -73,7 +78,7 @@ class SegmentKind(NamedTuple):
     """Names its tracking UID."""
 
 
-VESSELS = SegmentKind("Retinal vessels", _TISSUE, report.BLOOD_VESSEL, VESSEL_COLOUR, "tracking")
+VESSELS = SegmentKind("Retinal vessels", _TISSUE, BLOOD_VESSEL, VESSEL_COLOUR, "tracking")
 DISC = SegmentKind(
     "Optic disc", _ANATOMICAL_STRUCTURE, _OPTIC_DISC, LANDMARK_COLOUR, "disc tracking"
 )
@@ -114,13 +119,13 @@ def derive_objects(
     segment 1, and `others` follow it.
     """
     with warnings.catch_warnings(action="ignore"):
-        facts, source = metadata_of(header), stand_in(header)
+        facts = metadata_of(header)
         segments = [
             Segment(VESSELS, mask, derivation.model_name, derivation.model_version),
             *others,
         ]
-        if mask.shape != (source.Rows, source.Columns):
-            size = source.Columns, source.Rows
+        if mask.shape != (header.Rows, header.Columns):
+            size = header.Columns, header.Rows
             overlay_jpeg = encode_jpeg(_on_stored_grid(simplejpeg.decode_jpeg(overlay_jpeg), size))
             segments = [
                 replace(each, mask=_on_stored_grid(each.mask * np.uint8(255), size) > 127)
@@ -132,9 +137,9 @@ def derive_objects(
         fingerprint = f"{derivation.fingerprint} {content.hexdigest()}"
         derivation = replace(derivation, fingerprint=fingerprint)
         objects = {
-            "segmentation.dcm": _segmentation(source, facts, derivation, segments),
-            "overlay.dcm": _secondary_capture(source, derivation, overlay_jpeg),
-            "report.dcm": _report_without_content(source, derivation),
+            "segmentation.dcm": _segmentation(header, facts, derivation, segments),
+            "overlay.dcm": _secondary_capture(header, derivation, overlay_jpeg),
+            "report.dcm": _report_without_content(header, derivation),
         }
         _describe_pixels(header, facts, objects["segmentation.dcm"], objects["overlay.dcm"])
         orientation = values(header, "PatientOrientation")
@@ -147,10 +152,12 @@ def derive_objects(
         objects["overlay.dcm"].Laterality = facts.eye
         if facts.eye:
             objects["segmentation.dcm"].ImageLaterality = facts.eye
-        files = {name: _finish(derived, header, facts) for name, derived in objects.items()}
-    algorithm = f"funduswatch {derivation.model_name}", derivation.model_version
-    uids = _uid("device"), derivation.uid("tracking")
-    files["report.dcm"] += report.encode_content(facts, measurements, flags, algorithm, *uids)
+        files = {name: _encode(derived) for name, derived in objects.items()}
+        algorithm = f"funduswatch {derivation.model_name}", derivation.model_version
+        uids = _uid("device"), derivation.uid("tracking")
+        files["report.dcm"] += report.encode_content(
+            reference_to(header), facts.eye, measurements, flags, algorithm, *uids
+        )
     return files
 
 
@@ -177,109 +184,171 @@ def _uid(name: str) -> str:
     return f"2.25.{uuid.uuid5(_UID_NAMESPACE, name).int}"
 
 
-def _series(derivation: Derivation, position: int, description: str) -> dict[str, Any]:
-    return {
-        "series_instance_uid": derivation.uid(f"series {position}"),
-        "sop_instance_uid": derivation.uid(f"instance {position}"),
-        "series_number": _FIRST_SERIES_NUMBER + position,
-        "instance_number": 1,
-        "series_description": description,
-        "manufacturer": OUR_MANUFACTURER,
-        "manufacturer_model_name": f"{derivation.model_name}@{derivation.model_version}"[:64],
-        "software_versions": derivation.software_version,
-        "device_serial_number": "none",
-    }
+def _new_series(
+    header: Dataset, derivation: Derivation, position: int, description: str, **elements: Any
+) -> Dataset:
+    """The one object of a series in the source's study, with these further elements."""
+    derived, now = in_study_of(header), datetime.now().astimezone()
+    derived.update(
+        item(
+            SeriesInstanceUID=derivation.uid(f"series {position}"),
+            SOPInstanceUID=derivation.uid(f"instance {position}"),
+            SeriesNumber=_FIRST_SERIES_NUMBER + position,
+            InstanceNumber=1,
+            SeriesDescription=description,
+            Manufacturer=OUR_MANUFACTURER,
+            ManufacturerModelName=f"{derivation.model_name}@{derivation.model_version}"[:64],
+            SoftwareVersions=derivation.software_version,
+            DeviceSerialNumber="none",
+            **dict.fromkeys(("InstanceCreationDate", "ContentDate"), f"{now:%Y%m%d}"),
+            **dict.fromkeys(("InstanceCreationTime", "ContentTime"), f"{now:%H%M%S.%f}"),
+            **elements,
+        )
+    )
+    derived.file_meta = FileMetaDataset(item(TransferSyntaxUID=uid.ExplicitVRLittleEndian))
+    return derived
+
+
+def _pixel_format(header: Dataset, colour: str, samples: int, bits: int) -> dict[str, Any]:
+    shape = {"Rows": header.Rows, "Columns": header.Columns, "SamplesPerPixel": samples}
+    depth = {"BitsAllocated": bits, "BitsStored": bits, "HighBit": bits - 1}
+    return shape | depth | {"PhotometricInterpretation": colour, "PixelRepresentation": 0}
 
 
 def _segmentation(
-    source: Dataset, facts: DicomMetadata, derivation: Derivation, segments: Sequence[Segment]
+    header: Dataset, facts: DicomMetadata, derivation: Derivation, segments: Sequence[Segment]
 ) -> Dataset:
-    descriptions = []
-    for number, segment in enumerate(segments, start=1):
-        label, category, kind, colour, role = segment.kind
-        description = hd.seg.SegmentDescription(
-            segment_number=number,
-            segment_label=label,
-            segmented_property_category=category,
-            segmented_property_type=kind,
-            algorithm_type=hd.seg.SegmentAlgorithmTypeValues.AUTOMATIC,
-            algorithm_identification=hd.AlgorithmIdentificationSequence(
-                f"funduswatch {segment.model_name}"[:64],
-                _ARTIFICIAL_INTELLIGENCE,
-                segment.model_version,
-            ),
-            tracking_uid=derivation.uid(role),
-            tracking_id=label,
-            anatomic_regions=[report.RETINA],
-            display_color=hd.color.CIELabColor.from_rgb(*colour),
+    numbers, dimension_uid = range(1, len(segments) + 1), derivation.uid("dimension")
+    source = reference_to(
+        header,
+        SpatialLocationsPreserved="YES",
+        PurposeOfReferenceCodeSequence=code_sequence(_SOURCE_IMAGE),
+    )
+    origin = item(SourceImageSequence=[source], DerivationCodeSequence=code_sequence(_SEGMENTATION))
+    frames = [
+        item(
+            DerivationImageSequence=[origin],
+            FrameContentSequence=[item(DimensionIndexValues=number)],
+            SegmentIdentificationSequence=[item(ReferencedSegmentNumber=number)],
         )
-        if facts.eye:
-            side = hd.sr.CodedConcept.from_code(report.SIDES[facts.eye])
-            description.AnatomicRegionSequence[0].AnatomicRegionModifierSequence = [side]
-        descriptions.append(description)
-    return hd.seg.Segmentation(
-        [source],
-        np.moveaxis(np.stack([segment.mask for segment in segments]), 0, -1)[np.newaxis],
-        hd.seg.SegmentationTypeValues.BINARY,
-        descriptions,
-        content_label="VESSELS",
-        omit_empty_frames=False,
-        **_series(derivation, 0, "Retinal vessel segmentation"),
+        for number in numbers
+    ]
+    by_segment = item(
+        DimensionOrganizationUID=dimension_uid,
+        DimensionIndexPointer=Tag("ReferencedSegmentNumber"),
+        FunctionalGroupPointer=Tag("SegmentIdentificationSequence"),
+        DimensionDescriptionLabel="Referenced Segment Number",
+    )
+    series = item(
+        SeriesInstanceUID=usable(header, "SeriesInstanceUID"),
+        ReferencedInstanceSequence=[reference_to(header)],
+    )
+    derived = _new_series(
+        *(header, derivation, 0, "Retinal vessel segmentation"),
+        SOPClassUID=uid.SegmentationStorage,
+        Modality="SEG",
+        ImageType=["DERIVED", "PRIMARY"],
+        ContentLabel="VESSELS",
+        ContentDescription=None,
+        ContentCreatorName=None,
+        SegmentationType="BINARY",
+        PresentationLUTShape="IDENTITY",
+        SegmentsOverlap="YES" if len(segments) > 1 else "NO",
+        SegmentSequence=[
+            _describe(*each, derivation, facts.eye) for each in enumerate(segments, 1)
+        ],
+        ReferencedSeriesSequence=[series],
+        SourceImageSequence=[reference_to(header)],
+        DimensionOrganizationSequence=[item(DimensionOrganizationUID=dimension_uid)],
+        DimensionIndexSequence=[by_segment],
+        SharedFunctionalGroupsSequence=[item()],
+        PerFrameFunctionalGroupsSequence=frames,
+        NumberOfFrames=len(segments),
+        LossyImageCompression="01" if usable(header, "LossyImageCompression") == "01" else "00",
+        **_pixel_format(header, "MONOCHROME2", samples=1, bits=1),
+    )
+    # One frame follows another with no padding, even within a byte.
+    bits = np.packbits(np.stack([segment.mask for segment in segments]), bitorder="little")
+    derived.add_new("PixelData", "OB", bits.tobytes())
+    return derived
+
+
+def _describe(number: int, segment: Segment, derivation: Derivation, eye: str | None) -> Dataset:
+    label, category, kind, colour, role = segment.kind
+    name = f"funduswatch {segment.model_name}"[:64]
+    algorithm = item(
+        AlgorithmFamilyCodeSequence=code_sequence(_ARTIFICIAL_INTELLIGENCE),
+        AlgorithmName=name,
+        AlgorithmVersion=segment.model_version,
+    )
+    side = {"AnatomicRegionModifierSequence": code_sequence(SIDES[eye])} if eye else {}
+    lab = cv2.cvtColor(np.array([[colour]], np.float32) / 255, cv2.COLOR_RGB2Lab)[0, 0]
+    return item(
+        SegmentNumber=number,
+        SegmentLabel=label,
+        SegmentedPropertyCategoryCodeSequence=code_sequence(category),
+        SegmentedPropertyTypeCodeSequence=code_sequence(kind),
+        AnatomicRegionSequence=code_sequence(RETINA, **side),
+        SegmentAlgorithmType="AUTOMATIC",
+        SegmentAlgorithmName=name,
+        SegmentationAlgorithmIdentificationSequence=[algorithm],
+        RecommendedDisplayCIELabValue=[
+            round(x) for x in np.add(lab, (0, 128, 128)) * (655.35, 257, 257)
+        ],
+        TrackingID=label,
+        TrackingUID=derivation.uid(role),
     )
 
 
-def _secondary_capture(source: Dataset, derivation: Derivation, jpeg: bytes) -> Dataset:
-    # highdicom would encode the pixels a second time, so it gets one and the JPEG replaces it.
-    capture = hd.sc.SCImage(
-        np.zeros((1, 1, 3), np.uint8),
-        photometric_interpretation="RGB",
-        bits_allocated=8,
-        coordinate_system="PATIENT",
-        study_instance_uid=source.StudyInstanceUID,
-        patient_orientation=("L", "F"),
-        **_series(derivation, 1, "Retinal vessel overlay"),
+def _secondary_capture(header: Dataset, derivation: Derivation, jpeg: bytes) -> Dataset:
+    source = reference_to(header, PurposeOfReferenceCodeSequence=code_sequence(_SOURCE_IMAGE))
+    derived = _new_series(
+        *(header, derivation, 1, "Retinal vessel overlay"),
+        SOPClassUID=uid.SecondaryCaptureImageStorage,
+        Modality="OT",
+        ImageType=["DERIVED", "SECONDARY", "OTHER"],
+        ConversionType="DI",
+        DerivationDescription="The photograph, with the vessels and landmarks that were found",
+        SourceImageSequence=[source],
+        LossyImageCompression="01",
+        LossyImageCompressionMethod="ISO_10918_1",
+        LossyImageCompressionRatio=round(3 * header.Rows * header.Columns / len(jpeg), 1),
+        PlanarConfiguration=0,
+        **_pixel_format(header, "YBR_FULL_422", samples=3, bits=8),
     )
-    capture.copy_patient_and_study_information(source)
-    capture.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
-    capture.Rows, capture.Columns = source.Rows, source.Columns
-    capture.PhotometricInterpretation = "YBR_FULL_422"
-    capture.add_new("PixelData", "OB", encapsulate([jpeg]))
-    capture["PixelData"].is_undefined_length = True
-    capture.LossyImageCompression = "01"
-    capture.LossyImageCompressionMethod = "ISO_10918_1"
-    capture.LossyImageCompressionRatio = round(3 * source.Rows * source.Columns / len(jpeg), 1)
-    capture.DerivationDescription = "The photograph, with the vessels and landmarks that were found"
-    reference = Dataset()
-    reference.ReferencedSOPClassUID = source.SOPClassUID
-    reference.ReferencedSOPInstanceUID = source.SOPInstanceUID
-    reference.PurposeOfReferenceCodeSequence = [hd.sr.CodedConcept.from_code(_SOURCE_IMAGE)]
-    capture.SourceImageSequence = [reference]
-    return capture
+    derived.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
+    derived.add_new("PixelData", "OB", encapsulate([jpeg]))
+    derived["PixelData"].is_undefined_length = True
+    return derived
 
 
-def _report_without_content(source: Dataset, derivation: Derivation) -> Dataset:
-    root = hd.sr.ContainerContentItem(report.TITLE, template_id="1500")
-    root.ContentSequence = hd.sr.ContentSequence()
-    scheme = hd.coding_schemes.CodingSchemeIdentificationItem(
-        OUR_SCHEME, name="funduswatch measurements and flags"
+def _report_without_content(header: Dataset, derivation: Derivation) -> Dataset:
+    scheme = item(
+        CodingSchemeDesignator=OUR_SCHEME, CodingSchemeName="funduswatch measurements and flags"
     )
-    document = hd.sr.ComprehensiveSR(
-        [source],
-        root,
-        is_complete=True,
-        coding_schemes=[scheme],
-        **_series(derivation, 2, "Retinal vessel measurements"),
+    series = item(
+        SeriesInstanceUID=usable(header, "SeriesInstanceUID"),
+        ReferencedSOPSequence=[reference_to(header)],
     )
-    del document.ContentSequence
-    return document
+    study = item(
+        StudyInstanceUID=usable(header, "StudyInstanceUID"), ReferencedSeriesSequence=[series]
+    )
+    return _new_series(
+        *(header, derivation, 2, "Retinal vessel measurements"),
+        SOPClassUID=uid.ComprehensiveSRStorage,
+        Modality="SR",
+        CompletionFlag="COMPLETE",
+        VerificationFlag="UNVERIFIED",
+        PreliminaryFlag="PRELIMINARY",
+        CodingSchemeIdentificationSequence=[scheme],
+        CurrentRequestedProcedureEvidenceSequence=[study],
+        ReferencedPerformedProcedureStepSequence=[],
+        PerformedProcedureCodeSequence=[],
+        **report.root_elements(),
+    )
 
 
-def _finish(derived: Dataset, header: Dataset, facts: DicomMetadata) -> bytes:
-    """Put the source's true class and identity where the stand-in's went, and encode."""
-    for element in derived.iterall():
-        if element.keyword == "ReferencedSOPClassUID":
-            element.value = facts.sop_class_uid
-    copy_identity(header, derived)
+def _encode(derived: Dataset) -> bytes:
     buffer = io.BytesIO()
     derived.save_as(buffer, enforce_file_format=True)
     return buffer.getvalue()

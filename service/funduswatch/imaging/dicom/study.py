@@ -1,16 +1,15 @@
-"""A minimal, valid stand-in for a source header, for highdicom to derive objects from.
+"""What a derived object takes from its source's header, in which any of it may be malformed."""
 
-Real headers break rules that highdicom enforces, and it cannot derive a Segmentation from
-Ophthalmic Photography at all. So it gets a VL Photographic header with the same identity.
-"""
+from typing import Any
 
-from pydicom import DataElement, Dataset, FileMetaDataset, config, uid
+from pydicom import DataElement, Dataset, config
 from pydicom.datadict import dictionary_VR
 from pydicom.valuerep import DA, TM, validate_value
 
+from funduswatch.imaging.dicom.building import item
 from funduswatch.imaging.dicom.elements import stored_bytes, text, values
 
-# Text in the source's character set. highdicom never sees it: `copy_identity` adds it afterwards.
+# Text in the source's character set.
 _REQUIRED_TEXT = (
     "PatientID",
     "PatientName",
@@ -25,30 +24,13 @@ _MAX_TEXT_BYTES = 0xFFFE
 REFERENCE_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
 
 
-def stand_in(header: Dataset) -> Dataset:
-    """A VL Photographic header with the source's identity and size."""
-    source = Dataset()
-    source.file_meta = FileMetaDataset()
-    source.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    for keyword in _REQUIRED_TEXT:
-        setattr(source, keyword, "")
-    for keyword in (*_REQUIRED_CODES, *REFERENCE_UIDS):
-        setattr(source, keyword, _usable(header, keyword))
-    if lossy := _usable(header, "LossyImageCompression"):
-        source.LossyImageCompression = lossy
-    source.SOPClassUID = uid.VLPhotographicImageStorage
-    source.Modality = "XC"
-    source.Rows, source.Columns = header.Rows, header.Columns
-    return source
+def in_study_of(header: Dataset) -> Dataset:
+    """A new data set with the source's patient and study.
 
-
-def copy_identity(header: Dataset, derived: Dataset) -> None:
-    """Give `derived` the source's names and ids byte for byte, and its character set or none.
-
-    An archive then reads them just as it reads the source's. Our own text is ASCII, which every
-    DICOM character set includes.
+    Names and ids go over byte for byte, with the source's character set or none, so an archive
+    reads them just as it reads the source's. Our own text is ASCII, which every such set includes.
     """
-    derived.pop("SpecificCharacterSet", None)
+    derived = item(**{key: usable(header, key) for key in (*_REQUIRED_CODES, "StudyInstanceUID")})
     declared = [str(name) for name in values(header, "SpecificCharacterSet")]
     if declared and all(name.isascii() and name.isprintable() for name in declared):
         derived.SpecificCharacterSet = declared
@@ -57,9 +39,19 @@ def copy_identity(header: Dataset, derived: Dataset) -> None:
         if stored or keyword in _REQUIRED_TEXT:
             kind = dictionary_VR(keyword)
             derived.add(DataElement(keyword, kind, stored, validation_mode=config.IGNORE))
+    return derived
 
 
-def _usable(header: Dataset, keyword: str) -> str:
+def reference_to(header: Dataset, **more: Any) -> Dataset:
+    """An item that refers to the source."""
+    return item(
+        ReferencedSOPClassUID=usable(header, "SOPClassUID"),
+        ReferencedSOPInstanceUID=usable(header, "SOPInstanceUID"),
+        **more,
+    )
+
+
+def usable(header: Dataset, keyword: str) -> str:
     """UIDs go over exactly, right or wrong. A malformed date or code is left empty."""
     value, kind = text(header, keyword) or "", dictionary_VR(keyword)
     if keyword == "PatientSex":
