@@ -100,6 +100,6 @@ def measure_small_dicom(photographs: list[Path], files: int) -> None:
     )
     first = seconds["dcm"][0] / seconds["jpg"][0]
     say(
-        f"  The first {len(pictures)}, with each worker's loading of highdicom",
+        f"  The first {len(pictures)}, with the loading of pydicom",
         f"{first:.2f} times",
     )

@@ -116,7 +116,12 @@ class Site:
     def run(self, *words, code=0, typed=None):
         """Run a command in this process, check its exit code, and return all that it printed."""
         words = [*map(str, words), "--config", str(self.config)]
-        done = CliRunner().invoke(app, words, input=typed, catch_exceptions=False)
+        # The service sets its own mask, which would outlast the command in this process.
+        umask = os.umask(0o022)
+        try:
+            done = CliRunner().invoke(app, words, input=typed, catch_exceptions=False)
+        finally:
+            os.umask(umask)
         assert done.exit_code == code, done.output
         return done.output
 

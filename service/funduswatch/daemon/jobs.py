@@ -144,7 +144,7 @@ class JobRunner:
                 rules = self._rules(job)
                 identity = rules.identify(job.source_path, refusal.dicom, refusal.exif_time)
                 camera = rules.camera_name or refusal.camera_model
-                transitions.identify(connection, job.run_id, identity, refusal.dicom, camera)
+                results.identify_file(connection, job.run_id, identity, refusal.dicom, camera)
             # Once another file has taken its path, an unfinished one can never be finished.
             is_unfinished = (
                 refusal.reason.may_be_unfinished

@@ -10,6 +10,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, select, update
 
+from funduswatch.imaging.dicom.metadata import DicomMetadata
 from funduswatch.pipeline import document as documents
 from funduswatch.pipeline.document import RESULT_FILE, Arrival, Document, Output
 from funduswatch.pipeline.identity import Identity
@@ -85,6 +86,20 @@ def identify(
     path = connection.scalar(_PATH, {"key": run_id}) or ""
     searched = search_text(path, identity.patient_id, name)
     set_identifiers(connection, run_id, **values, search_text=searched)
+
+
+def identify_file(
+    connection: Connection,
+    run_id: int,
+    identity: Identity,
+    dicom: DicomMetadata | None,
+    camera: str | None = None,
+) -> None:
+    """Record what the file of a run without a result says of itself. Corrections stay."""
+    identity = identity.corrected(read_identity(connection, run_id).corrections)
+    identify(connection, run_id, identity, dicom and identity.without_other_patient(asdict(dicom)))
+    if camera:
+        connection.execute(_SET_RUN, {"key": run_id, "camera": camera})
 
 
 def read_identity(connection: Connection, run_id: int) -> Identity:

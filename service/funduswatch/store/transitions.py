@@ -6,7 +6,7 @@ moment, so a transition does nothing, and returns False, unless the run has the 
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, insert, select, update
@@ -282,21 +282,6 @@ def forget(connection: Connection, run_id: int, actor: str, why: str) -> None:
     record_event(connection, Status.FORGOTTEN, actor=actor, run_id=run_id, detail=why)
 
 
-def identify(
-    connection: Connection,
-    run_id: int,
-    identity: Identity,
-    dicom: DicomMetadata | None,
-    camera: str | None = None,
-) -> None:
-    """Record what the file of a run without a result says of itself. Corrections stay."""
-    identity = identity.corrected(results.read_identity(connection, run_id).corrections)
-    header = identity.without_other_patient(asdict(dicom)) if dicom else None
-    results.identify(connection, run_id, identity, header)
-    if camera:
-        _move(connection, run_id, camera=camera)
-
-
 def _move(
     connection: Connection, run_id: int, before: Sequence[Status] = tuple(Status), **values: object
 ) -> bool:
@@ -350,7 +335,7 @@ def _take_file(connection: Connection, run_id: int, file: NewArrival) -> None:
         camera=file.camera,
     )
     if file.status is not Status.FORGOTTEN:
-        identify(connection, run_id, file.identity, file.dicom)
+        results.identify_file(connection, run_id, file.identity, file.dicom)
         results.set_identifiers(
             connection, run_id, detail=file.refusal.detail if file.refusal else None
         )

@@ -6,9 +6,9 @@ from sqlalchemy import select
 
 from funduswatch.pipeline.naming import PathRules
 from funduswatch.store.database import Database
+from funduswatch.store.results import identify_file
 from funduswatch.store.schema import Status, identifiers, runs
 from funduswatch.store.site import read_value, write_value
-from funduswatch.store.transitions import identify
 
 _DUE = "unread_headers"
 _UNREAD = (
@@ -30,5 +30,5 @@ def identify_runs(database: Database, rules: PathRules) -> None:
         for run_id, sha256, path in connection.execute(_UNREAD).all():
             with suppress(FileNotFoundError), database.layout.original(sha256).open("rb") as file:
                 if dicom := read_metadata(file):
-                    identify(connection, run_id, rules.identify(path, dicom), dicom)
+                    identify_file(connection, run_id, rules.identify(path, dicom), dicom)
         write_value(connection, _DUE, False)
