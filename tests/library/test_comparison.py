@@ -192,10 +192,12 @@ def test_real_shots_match_their_own_eye_and_not_its_fellow(real_data):
         assert funduswatch.compare(shot(eye, 4), shot(eye + 1, 4, -1)).same_eye is False
 
 
-def test_a_blurred_shot_has_wider_margins(real_data):
-    blurred, sharp, other = (
-        funduswatch.analyse(real_data / f"repeats/eye03_shot{number}.jpg") for number in (1, 2, 4)
-    )
-    wide, narrow = (funduswatch.compare(a, other).changes["vein_calibre"] for a in (blurred, sharp))
-    assert wide.margin_fraction > 1.5 * narrow.margin_fraction
+def test_a_soft_copy_has_wider_margins_and_a_blurred_shot_no_calibres(real_data):
+    blurred, sharp, other = (real_data / f"repeats/eye03_shot{number}.jpg" for number in (1, 2, 4))
+    soft, other = defocused(np.asarray(Image.open(sharp)), 2), funduswatch.analyse(other)
+    wide, narrow = (funduswatch.compare(a, other).changes["vein_calibre"] for a in (soft, sharp))
+    assert wide.margin_fraction > 1.2 * narrow.margin_fraction
     assert abs(wide.fraction) < wide.margin_fraction
+    found = funduswatch.compare(blurred, other)
+    assert [name for name, change in found.changes.items() if change] == ["tortuosity"]
+    assert "too blurred" in found.note

@@ -14,7 +14,7 @@ from funduswatch.measures.zones import Anchors
 
 _MIN_TORTUOSITY_PATH_DIAMETERS = 0.03
 # Such a blur spreads a line over about 100 micrometres, which is the width of a main artery.
-_MAX_BLUR_DISCS = 0.023
+MAX_BLUR_DISCS = 0.023
 # A 20-degree field spans about 6 mm of retina and a 60-degree field about 18.
 _PLAUSIBLE_FIELD_UM = (5_000, 20_000)
 
@@ -69,7 +69,7 @@ def measure_vessels(tree: VesselTree, fov: NDArray[np.bool_]) -> dict[str, float
     values["disc_to_fovea"] = abs(anchors.axis_px) if anchors.axis_px else Unmeasured.NO_FOVEA
     if tree.artery_probability is None:
         return none_measured(Unmeasured.NO_ARTERY_VEIN) | values
-    if tree.fitted.blur_px > _MAX_BLUR_DISCS * anchors.disc_diameter_px:
+    if tree.fitted.blur_px > MAX_BLUR_DISCS * anchors.disc_diameter_px:
         return none_measured(Unmeasured.TOO_BLURRED) | values
     for measure in (measure_equivalents, measure_arcades, measure_regions):
         values |= measure(tree, anchors, fov)

@@ -17,6 +17,7 @@ from funduswatch.measures.change import (
     calibre_changes,
     tortuosity_change,
 )
+from funduswatch.measures.vessels import MAX_BLUR_DISCS
 from funduswatch.pipeline.steps import Pipeline
 from funduswatch.retina.registration.mapping import centre_points, map_tree
 from funduswatch.retina.registration.refine import pair_up, unit_of
@@ -129,9 +130,16 @@ def _measure_changes(
         return changes, "The widths were measured in different ways. Reprocess the older result."
     if np.isnan(shared.artery_chances).all():
         return changes, "Arteries and veins were told apart in neither photograph."
+    if _is_too_blurred(a.view) or _is_too_blurred(b.view):
+        return changes, "One of the photographs is too blurred for its vessels' widths."
     changes |= calibre_changes(shared)
     is_whole = all(changes.get(name) for name in CHANGES)
     return changes, None if is_whole else "Too few vessels are clear in both photographs."
+
+
+def _is_too_blurred(view: View) -> bool:
+    """Whether the photograph's own calibres are null for that reason."""
+    return (view.blur or 0) > MAX_BLUR_DISCS * (view.disc_diameter or math.inf)
 
 
 def _shared_vessels(a: VesselMap, b: VesselMap, coefficients: Places) -> SharedVessels:
