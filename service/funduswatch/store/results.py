@@ -97,7 +97,8 @@ def identify_file(
 ) -> None:
     """Record what the file of a run without a result says of itself. Corrections stay."""
     identity = identity.corrected(read_identity(connection, run_id).corrections)
-    identify(connection, run_id, identity, dicom and identity.without_other_patient(asdict(dicom)))
+    header = identity.without_other_patient(asdict(dicom)) if dicom else None
+    identify(connection, run_id, identity, header)
     if camera:
         connection.execute(_SET_RUN, {"key": run_id, "camera": camera})
 
