@@ -14,6 +14,7 @@ from typing import Protocol
 from funduswatch.admin.folders import check_folders, staff_group_id
 from funduswatch.admin.site_models import SiteModels
 from funduswatch.context import Context, Health
+from funduswatch.core.allocator import keep_freed_memory
 from funduswatch.core.errors import StoreUnavailableError, TransientError
 from funduswatch.core.logs import get_logger
 from funduswatch.core.settings import Settings
@@ -56,6 +57,7 @@ def serve(
     group_id = staff_group_id(settings)
     # Results are for the staff group, whatever mask the service was started with.
     os.umask(0o027)
+    keep_freed_memory()
     with (
         _stop_signals() as signals,
         sole_instance(Layout(settings.state)),

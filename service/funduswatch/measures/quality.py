@@ -93,8 +93,7 @@ def assess_quality(
     *,
     is_grey_of_unknown_kind: bool = False,
 ) -> Quality:
-    """Judge an (H, W, 3) photograph within its (H, W) field, and its disc and macula if given."""
-    """The flags and scores of an (H, W, 3) photograph with the (H, W) field `fov`.
+    """Judge an (H, W, 3) photograph within its (H, W) field, and its disc and macula if given.
 
     `centre_px` is the field's centre as x, y.
     """
