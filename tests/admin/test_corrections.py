@@ -1,6 +1,7 @@
 """Correcting a photograph's patient, eye or date, by hand or by reading its path again."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -163,6 +164,15 @@ def test_a_result_that_staff_moved_is_found_and_one_that_they_took_is_named(site
     assert_agrees(site)
     shutil.rmtree(site.outbox / "Doe Jane")
     assert "No longer in the outbox" in correct(site, SCAN, "--eye", "R")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to act for another user")
+def test_what_root_writes_belongs_to_the_services_user(site):
+    for path in site.root.rglob("*"):
+        os.chown(path, 4711, 4711)
+    correct(site, SCAN, "--patient", "D2")
+    written = [*site.outbox.rglob("*"), *(site.state / "results").rglob("*")]
+    assert {path.stat().st_uid for path in written} == {4711}
 
 
 def test_a_correction_outlives_the_loss_of_the_database(site):

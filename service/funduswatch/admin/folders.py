@@ -19,6 +19,7 @@ from funduswatch.core.mounts import (
     network_type,
 )
 from funduswatch.core.settings import Settings, SettingsError
+from funduswatch.store.layout import Layout
 
 _RESOLVE_SECONDS = 2.0
 # Long enough for a share that is mounted on demand.
@@ -99,8 +100,8 @@ def check_folders(settings: Settings) -> None:
 
 
 def other_owner(state: Path) -> str | None:
-    """The service's user, if this process is root and the state folder is not root's."""
-    if os.geteuid() != 0 or not state.exists() or (user_id := state.stat().st_uid) == 0:
+    """The name of the user that `Layout.other_owner_id` gives."""
+    if not state.exists() or (user_id := Layout(state).other_owner_id) is None:
         return None
     try:
         return pwd.getpwuid(user_id).pw_name

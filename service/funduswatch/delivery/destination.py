@@ -45,11 +45,13 @@ class Destination:
         group_id: int | None = None,
         private: bool = False,
         staging: str = MARKER,
+        owner_id: int | None = None,
     ):
+        """`owner_id` is for root, who must leave what it writes to the service's user."""
         self.root = root
         # Sets this service's staged things apart, should two services share a destination.
         self._prefix = f"{tag}-"
-        self._group_id = group_id
+        self._owners = tuple(-1 if each is None else each for each in (owner_id, group_id))
         self._staging_name = staging
         self._folder_mode, self._file_mode = (0o700, 0o600) if private else (0o750, 0o640)
         self._unmet_bytes = 0
@@ -225,9 +227,11 @@ class Destination:
         sync_folder(parent)
 
     def _share(self, name: str, folder: int) -> None:
-        if self._group_id is not None:
+        if self._owners != (-1, -1):
             try:
-                os.chown(name, -1, self._group_id, dir_fd=folder, follow_symlinks=False)
+                os.chown(
+                    name, self._owners[0], self._owners[1], dir_fd=folder, follow_symlinks=False
+                )
             except OSError as error:
                 # On a share that cannot do this, its mount options decide who may read.
                 if error.errno not in _NO_OWNERS:

@@ -32,8 +32,9 @@ def destinations(
     settings: Settings, database: Database, group_id: int | None = None
 ) -> tuple[Destination, Destination]:
     """A site's outbox, and the folder of its results that are not published."""
-    private = Destination(database.layout.results, database.site_tag, private=True)
-    return Destination(settings.outbox, database.site_tag, group_id), private
+    layout, tag = database.layout, database.site_tag
+    private = Destination(layout.results, tag, private=True, owner_id=layout.other_owner_id)
+    return Destination(settings.outbox, tag, group_id, owner_id=layout.other_owner_id), private
 
 
 class Publisher:

@@ -74,10 +74,15 @@ class Layout:
             self.hand_over(folder)
             sync_folder(folder.parent)
 
+    @property
+    def other_owner_id(self) -> int | None:
+        """The service's user, if this process is root and the state folder is not root's."""
+        return (self.state.stat().st_uid or None) if os.geteuid() == 0 else None
+
     def hand_over(self, path: Path) -> None:
         """Give the service what a command run as root has made, or it could not read it."""
-        if os.geteuid() == 0 and (owner := self.state.stat()).st_uid != 0:
-            os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+        if user_id := self.other_owner_id:
+            os.chown(path, user_id, self.state.stat().st_gid, follow_symlinks=False)
 
 
 class AlreadyServingError(RefusedError):
