@@ -16,7 +16,7 @@ from funduswatch.forest.model import ModelSet
 from funduswatch.imaging.decode import decode_image, picture_from_array
 from funduswatch.pipeline.metadata import Options
 from funduswatch.pipeline.steps import Pipeline
-from funduswatch.retina.tasks import load_model, load_models
+from funduswatch.retina.tasks import ARTERY_VEIN, load_model, load_models, task_of
 from funduswatch.training.examples import read_manifest
 from funduswatch.training.labelled import load_photograph
 from funduswatch.training.landmarks.evaluation import compare
@@ -52,11 +52,13 @@ def without_disc(labelled):
 def added_ms(paths, models):
     """The median CPU time that predicting, judging and drawing the landmarks adds to a result."""
     differences = []
+    with_them = ModelSet(tuple(model for model in models if task_of(model).name != ARTERY_VEIN))
+    sides = ModelSet((load_model(),)), with_them
     for path in paths:
         data, best = path.read_bytes(), [np.inf, np.inf]
         for turn in range(6):
             picture, start = decode_image(data), time.process_time()
-            Pipeline(picture, models if turn % 2 else ModelSet((load_model(),)), Options()).render()
+            Pipeline(picture, sides[turn % 2], Options()).render()
             best[turn % 2] = min(best[turn % 2], time.process_time() - start)
         differences.append(best[1] - best[0])
     return 1000 * np.median(differences)
