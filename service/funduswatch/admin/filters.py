@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from funduswatch.core.errors import RefusedError
+from funduswatch.imaging.dicom.metadata import EYES
 from funduswatch.measures.flags import Flag
 from funduswatch.store.filters import ANY_FLAG, RunFilter, matching_ids
 from funduswatch.store.schema import Status
@@ -17,7 +18,7 @@ from funduswatch.store.search_text import search_words
 
 MAX_TEXT_CHARACTERS = 4096
 _MAX_WORDS = 12
-_EYES = {"l": "L", "left": "L", "os": "L", "r": "R", "right": "R", "od": "R"}
+_EYES = {word.lower(): eye for word, eye in EYES.items()}
 
 
 class FilterError(RefusedError):

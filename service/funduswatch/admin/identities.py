@@ -60,14 +60,13 @@ def date_old_runs(database: Database, rules: PathRules) -> bool:
     Returns whether any got on, which is not so once all are done, or while one is being worked on.
     """
     with database.read() as connection:
-        start = read_value(connection, UNDATED_RUNS) or 0
+        if not (start := read_value(connection, UNDATED_RUNS)):
+            return False
         runs = [
             found[0]
             for arrival_id in corrections.arrivals_up_to(connection, start, _BATCH_RUNS)
             if (found := corrections.read_runs(connection, arrival_id))
         ]
-    if not start:
-        return False
     read = {}
     for run in runs:
         header, exif_time = _read_original(database.layout, run.source_sha256)

@@ -38,7 +38,8 @@ class Upkeep:
     def is_finished(self) -> bool:
         """Whether nothing is left to do."""
         with self._context.database.read() as connection:
-            return not read_value(connection, UNDATED_RUNS) and not self._is_outdated()
+            undated = read_value(connection, UNDATED_RUNS)
+        return not undated and not self._is_outdated()
 
     def _is_outdated(self) -> bool:
         with self._context.database.read() as connection:

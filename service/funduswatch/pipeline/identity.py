@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from funduswatch.core.errors import RefusedError
-from funduswatch.imaging.dicom.metadata import Eye
+from funduswatch.imaging.dicom.metadata import EYES, Eye
 from funduswatch.pipeline.dates import dicom_time, typed_time
 
 IdentitySource = Literal["dicom", "exif", "path", "picture", "correction"]
@@ -17,7 +17,6 @@ SOURCE_OF = {
     "eye": "eye_source",
     "taken_at": "taken_at_source",
 }
-_EYES = {"L": "L", "OS": "L", "LEFT": "L", "R": "R", "OD": "R", "RIGHT": "R"}
 # DICOM allows 64.
 _MAX_CHARACTERS = 128
 _OF_PATIENT = ("patient_id", "patient_name", "patient_issuer", "accession_number")
@@ -95,7 +94,7 @@ def parse_changes(
                 f"An id or issuer has at most {_MAX_CHARACTERS} characters, and no hidden ones."
             )
     if changes.get("eye"):
-        if (side := _EYES.get(changes["eye"].upper())) is None:
+        if (side := EYES.get(changes["eye"].upper())) is None:
             raise RefusedError("Give the eye as L or R.")
         changes["eye"] = side
     if changes.get("taken_at"):

@@ -154,7 +154,4 @@ def _apply(connection: Connection, run: Row[Any], identity: Identity) -> str | N
     # A result of release 0.1 states no date, and stays as it is unless staff correct it.
     states_date = "taken_at" in before or bool(identity.corrections)
     after = reconciled(results.read_document(connection, run.id, states_date) or {})
-    if after == before:
-        return None
-    connection.execute(insert(outdated_results).prefix_with("OR IGNORE"), {"run_id": run.id})
-    return results.amend_result(connection, after)
+    return None if after == before else results.amend_result(connection, after)

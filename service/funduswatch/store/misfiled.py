@@ -8,13 +8,12 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, insert
+from sqlalchemy import Connection
 
 from funduswatch.pipeline.identity import SOURCE_OF
 from funduswatch.store import erasure, results
 from funduswatch.store.corrections import runs_at_rest
 from funduswatch.store.history import record_event
-from funduswatch.store.schema import outdated_results
 from funduswatch.store.seen_files import look_again
 from funduswatch.store.stored_files import read_run_files
 
@@ -89,9 +88,6 @@ def replace_path(
         sha256 = None
         if document := results.read_document(connection, run.id):
             sha256 = results.amend_result(connection, document)
-            connection.execute(
-                insert(outdated_results).prefix_with("OR IGNORE"), {"run_id": run.id}
-            )
         record_event(connection, "path_erased", actor=actor, run_id=run.id, result_sha256=sha256)
     erasure.require_scrub(connection)
 

@@ -32,17 +32,17 @@ def own_flags(flags: str | None) -> list[str]:
     return [flag for flag in _split(flags) if flag not in RECORD_FLAGS]
 
 
-def with_record_flags(connection: Connection, run_id: int, own: Iterable[str]) -> str:
-    """New flags of a result's own, joined with the `RECORD_FLAGS` that its run has."""
+def set_own_flags(connection: Connection, run_id: int, own: Iterable[str]) -> None:
+    """Give a run other flags of its own. Its `RECORD_FLAGS` stay."""
     flags = connection.exec_driver_sql("SELECT flags FROM runs WHERE id = ?", (run_id,)).scalar()
-    return ",".join([*own, *(flag for flag in _split(flags) if flag in RECORD_FLAGS)])
+    _write_flags(connection, run_id, own, {*_split(flags)})
 
 
 def set_flag(connection: Connection, arrival_id: int, flag: Flag, is_set: bool) -> None:
     """Set or clear one of the `RECORD_FLAGS` on each of a photograph's results."""
     for run in connection.exec_driver_sql(_DONE_RUNS, (arrival_id,)).all():
         if (flag in _split(run.flags)) != is_set:
-            _write_flags(connection, run.id, run.flags, {*_split(run.flags)} ^ {flag})
+            _write_flags(connection, run.id, own_flags(run.flags), {*_split(run.flags)} ^ {flag})
             if run.is_current:
                 kind = "flagged" if is_set else "flag_cleared"
                 record_event(connection, kind, run_id=run.id, detail=flag)
@@ -54,7 +54,8 @@ def take_result(connection: Connection, run: Row[Any]) -> None:
     if run_id != arrival_id:
         done = connection.exec_driver_sql(_DONE_RUNS, (arrival_id,)).all()
         new = next(each for each in done if each.id == run_id)
-        _write_flags(connection, run_id, new.flags, {f for r in done for f in _split(r.flags)})
+        known = {flag for each in done for flag in _split(each.flags)}
+        _write_flags(connection, run_id, own_flags(new.flags), known)
         if run_id != max((each.id for each in done if each.publish), default=None):
             return
         query = "UPDATE runs SET is_current = (id = ?) WHERE arrival_id = ?"
@@ -116,7 +117,7 @@ def _split(flags: str | None) -> list[str]:
     return flags.split(",") if flags else []
 
 
-def _write_flags(connection: Connection, run_id: int, flags: str | None, wanted: set[str]) -> None:
-    """Keep the run's own flags, and give it the `RECORD_FLAGS` that are in `wanted`."""
-    joined = ",".join([*own_flags(flags), *(flag for flag in RECORD_FLAGS if flag in wanted)])
+def _write_flags(connection: Connection, run_id: int, own: Iterable[str], wanted: set[str]) -> None:
+    """Give a run its own flags, and then the `RECORD_FLAGS` that are in `wanted`."""
+    joined = ",".join([*own, *(flag for flag in RECORD_FLAGS if flag in wanted)])
     connection.exec_driver_sql("UPDATE runs SET flags = ? WHERE id = ?", (joined, run_id))

@@ -16,7 +16,16 @@ from funduswatch.pipeline.document import RESULT_FILE, Arrival, Document, Output
 from funduswatch.pipeline.identity import Identity
 from funduswatch.store import photographs
 from funduswatch.store.attempts import read_attempts
-from funduswatch.store.schema import Status, identifiers, models, outputs, results, run_models, runs
+from funduswatch.store.schema import (
+    Status,
+    identifiers,
+    models,
+    outdated_results,
+    outputs,
+    results,
+    run_models,
+    runs,
+)
 from funduswatch.store.search_text import search_text
 
 _KEY = bindparam("key", type_=runs.c.id.type)
@@ -151,13 +160,14 @@ def replace_outputs(connection: Connection, document: Document, new: Mapping[str
 
 
 def amend_result(connection: Connection, document: Document) -> str:
-    """Record what a correction makes of a result, and return the hash of its `result.json`."""
+    """Record a corrected result, mark it as outdated, and return the hash of its `result.json`."""
     run_id, encoded = document["run_id"], documents.encode_document(document)
     kept = {k: v for k, v in read_outputs(connection, run_id).items() if k in document["outputs"]}
     file = Output(documents.hash_document(document), len(encoded))
     replace_outputs(connection, document, kept | {RESULT_FILE: file})
-    flags = photographs.with_record_flags(connection, run_id, document["quality"]["flags"])
-    connection.execute(_SET_RUN, {"key": run_id, "eye": document["eye"], "flags": flags})
+    connection.execute(insert(outdated_results).prefix_with("OR IGNORE"), {"run_id": run_id})
+    photographs.set_own_flags(connection, run_id, document["quality"]["flags"])
+    connection.execute(_SET_RUN, {"key": run_id, "eye": document["eye"]})
     set_identifiers(connection, run_id, eye_source=document["eye_source"])
     return file.sha256
 

@@ -1,9 +1,26 @@
 """The scores of the tasks that follow the vessels: a few named figures for each photograph."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
+
+from funduswatch.forest.model import Model
+from funduswatch.training.labelled import check_each, pixel_sha256
+from funduswatch.training.progress import Progress, part_of
+
+
+class _Named(Protocol):
+    @property
+    def dataset(self) -> str: ...
+    @property
+    def image(self) -> Path: ...
+
+
+_Example = TypeVar("_Example", bound=_Named)
 
 
 @dataclass(frozen=True)
@@ -15,6 +32,28 @@ class TaskScore:
     figures: dict[str, float]
     images: int = 1
     images_in_training: int = 0
+
+
+def score_each(
+    model: Model,
+    examples: Sequence[_Example],
+    pixels: Callable[[_Example], NDArray[np.uint8]],
+    score: Callable[[_Example, Path | None], dict[str, float]],
+    progress: Progress,
+    overlays: Path | None,
+    checking_share: float,
+) -> list[TaskScore]:
+    """Check every file, and then score each. `score` also gets the path of its overlay, if any."""
+    checking = part_of(progress, checking_share)
+    hashes = check_each(lambda each: pixel_sha256(pixels(each)), examples, checking)
+    seen, scores = model.training_images, []
+    for number, example in enumerate(progress(examples, "Scoring", 1 - checking_share)):
+        figures = score(
+            example, overlays and overlays / f"{number + 1:03}_{example.image.stem}.jpg"
+        )
+        in_training = int(hashes[number] in seen)
+        scores.append(TaskScore(example.dataset, example.image.name, figures, 1, in_training))
+    return scores
 
 
 def summarise(scores: Sequence[TaskScore], medians: Collection[str] = ()) -> list[TaskScore]:

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 Eye = Literal["L", "R"]
 
-_SIDES: dict[str, Eye] = {"L": "L", "OS": "L", "LEFT": "L", "R": "R", "OD": "R", "RIGHT": "R"}
+EYES: dict[str, Eye] = {"L": "L", "LEFT": "L", "OS": "L", "R": "R", "RIGHT": "R", "OD": "R"}
+"""Each side, by the ways in which headers and people spell it."""
 _NO_SIDE = {"", "U", "UNKNOWN"}
 # SNOMED's codes, and their retired forms. Then those that mean both eyes.
 _CODED_SIDES = {"7771000": "L", "G-A101": "L", "24028007": "R", "G-A100": "R"}
@@ -144,7 +145,7 @@ def _stated_sides(header: "Dataset") -> set[Eye | None]:
             for region in items(part, f"{noun}Sequence"):
                 codes += coded(region, f"{noun}ModifierSequence")
             stated |= {_CODED_SIDES.get(value, "") for value, _ in codes}
-    return {_SIDES.get(side) for side in stated - _NO_SIDE}
+    return {EYES.get(side) for side in stated - _NO_SIDE}
 
 
 def _acquired_at(header: "Dataset") -> str | None:

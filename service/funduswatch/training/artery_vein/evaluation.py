@@ -14,9 +14,8 @@ from funduswatch.retina.artery_vein.task import predict
 from funduswatch.training.artery_vein.examples import load_classes
 from funduswatch.training.artery_vein.samples import earlier_models, predict_earlier
 from funduswatch.training.examples import Example
-from funduswatch.training.labelled import check_each, pixel_sha256
-from funduswatch.training.progress import Progress, part_of, silent
-from funduswatch.training.scores import TaskScore
+from funduswatch.training.progress import Progress, silent
+from funduswatch.training.scores import TaskScore, score_each
 
 FIGURES = {
     "accuracy": "Accuracy",
@@ -34,20 +33,19 @@ def evaluate_artery_vein(
     overlays: Path | None = None,
 ) -> list[TaskScore]:
     """Score each photograph, after the default models, and perhaps draw it in `overlays`."""
-    checking = part_of(progress, 0.3)
-    hashes = check_each(lambda each: pixel_sha256(load_classes(each).rgb), examples, checking)
-    seen = model.training_images
-    scores = []
-    for number, example in enumerate(progress(examples, "Scoring", 0.7)):
+
+    def score(example: Example, overlay: Path | None) -> dict[str, float]:
         labelled = load_classes(example)
         rgb, field, truth = labelled.rgb, labelled.field, labelled.classes
         found = predict(rgb, field, model, predict_earlier(rgb, field, earlier_models()))
         assert found is not None
-        figures, in_training = compare(found.classes, truth), int(hashes[number] in seen)
-        scores.append(TaskScore(example.dataset, example.image.name, figures, 1, in_training))
-        if overlays:
-            _draw(overlays / f"{number + 1:03}_{example.image.stem}.jpg", rgb, found.classes, truth)
-    return scores
+        if overlay:
+            _draw(overlay, rgb, found.classes, truth)
+        return compare(found.classes, truth)
+
+    return score_each(
+        model, examples, lambda each: load_classes(each).rgb, score, progress, overlays, 0.3
+    )
 
 
 def compare(found: NDArray[np.uint8], truth: NDArray[np.uint8]) -> dict[str, float]:

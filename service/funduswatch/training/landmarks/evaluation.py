@@ -12,14 +12,13 @@ from funduswatch.retina.landmarks.model import find_landmarks
 from funduswatch.retina.landmarks.values import Disc, Landmarks, Place
 from funduswatch.retina.tasks import load_model
 from funduswatch.retina.vessels.segmentation import segment_pixels
-from funduswatch.training.labelled import check_each, pixel_sha256
 from funduswatch.training.landmarks.examples import (
     LabelledLandmarks,
     LandmarkExample,
     load_landmarks,
 )
-from funduswatch.training.progress import Progress, part_of, silent
-from funduswatch.training.scores import TaskScore
+from funduswatch.training.progress import Progress, silent
+from funduswatch.training.scores import TaskScore, score_each
 
 FIGURES = {
     "disc_found": "Disc found",
@@ -43,19 +42,18 @@ def evaluate_landmarks(
     overlays: Path | None = None,
 ) -> list[TaskScore]:
     """Score each photograph, on the default model's vessels, and perhaps draw it in `overlays`."""
-    checking = part_of(progress, 0.2)
-    hashes = check_each(lambda each: pixel_sha256(load_landmarks(each).rgb), examples, checking)
-    seen = model.training_images
-    scores = []
-    for number, example in enumerate(progress(examples, "Scoring", 0.8)):
+
+    def score(example: LandmarkExample, overlay: Path | None) -> dict[str, float]:
         labelled = load_landmarks(example)
         vessels = segment_pixels(labelled.rgb, labelled.field, load_model())
         found = find_landmarks(labelled.rgb, labelled.field, vessels, model)
-        figures, in_training = compare(found, labelled), int(hashes[number] in seen)
-        scores.append(TaskScore(example.dataset, example.image.name, figures, 1, in_training))
-        if overlays:
-            _draw(overlays / f"{number + 1:03}_{example.image.stem}.jpg", found, labelled)
-    return scores
+        if overlay:
+            _draw(overlay, found, labelled)
+        return compare(found, labelled)
+
+    return score_each(
+        model, examples, lambda each: load_landmarks(each).rgb, score, progress, overlays, 0.2
+    )
 
 
 def compare(found: Landmarks, labelled: LabelledLandmarks) -> dict[str, float]:
